@@ -21,6 +21,7 @@ from gpuvet.agent.telemetry.sampler import Sampler
 from gpuvet.agent.telemetry.sensors import NoSensors, Sensors
 from gpuvet.schemas.device import DeviceInfo
 from gpuvet.schemas.health import Snapshot
+from gpuvet.schemas.values import family_of
 
 # The first NVIDIA compute capability, and the AMD architectures, with matrix units for a type.
 _NVIDIA_SINCE = {"tf32": (8, 0), "bf16": (8, 0), "int8": (7, 5), "fp8": (8, 9)}
@@ -114,7 +115,7 @@ class Device:
             raise NotEnoughMemory(needed, free)
 
     def require_type(self, dtype: str) -> None:
-        family, architecture = dtype.split("_")[0], self.info.architecture or ""
+        family, architecture = family_of(dtype), self.info.architecture or ""
         if not self.is_gpu:
             present = family != "tf32"
         elif self.is_amd:

@@ -147,6 +147,11 @@ DType = Annotated[DTypeName, choice(DTypeName, _FLOAT_ALIASES | _FP8_ALIASES)]
 OutputType = Annotated[OutputTypeName, choice(OutputTypeName, _FLOAT_ALIASES)]
 
 
+def family_of(dtype: str) -> str:
+    """The two FP8 types share their units."""
+    return dtype.split("_")[0]
+
+
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 

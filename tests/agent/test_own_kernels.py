@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from gpuvet.agent.calling import call_check
-from gpuvet.agent.cuda import memory, sweep
+from gpuvet.agent.cuda import compiler, memory, sweep
 from gpuvet.agent.cuda.card import open_card, plainly
 from gpuvet.agent.cuda.compiler import compiled
 from gpuvet.agent.device import Device
@@ -78,12 +78,14 @@ def test_a_damaged_cache_is_not_run(tmp_path, monkeypatch):
     assert compiled("memory.cu", (9, 0)) == code
 
 
-def test_the_chains_are_compiled_ahead_into_the_cache(tmp_path, monkeypatch):
+def test_the_chains_are_compiled_ahead_into_the_cache_and_only_once(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUVET_CACHE_DIR", str(tmp_path))
+    begun, real = [], compiler._compile
+    monkeypatch.setattr(compiler, "_compile", lambda name, *rest: begun.append(name) or real(name, *rest))
     sweep.prepare((7, 5))
-    eventually(lambda: list(tmp_path.glob("*.cubin")))
-    monkeypatch.delattr("gpuvet.agent.cuda.compiler._compile")
+    eventually(lambda: begun)
     assert compiled("units.cu", (7, 5)).startswith(b"\x7fELF")
+    assert (begun, len(list(tmp_path.glob("*.cubin")))) == (["units.cu"], 1)
 
 
 def test_a_healthy_amd_gpu_passes_a_suite_whose_sweep_cannot_run():

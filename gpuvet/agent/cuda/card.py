@@ -14,7 +14,7 @@ from gpuvet.agent.cuda.compiler import Capability, compiled
 from gpuvet.agent.outcome import NotEnoughMemory, Unsupported
 
 THREADS = 256
-"""Of every block."""
+"""Of every block. The kernels are written for this number."""
 
 
 class DriverError(RuntimeError):

@@ -1,6 +1,8 @@
 """From a .cu file of this package to machine code for one compute capability."""
 
 import hashlib
+import threading
+from collections import defaultdict
 from contextlib import suppress
 from importlib import resources
 
@@ -11,6 +13,7 @@ from gpuvet.files.text import write_atomically
 
 Capability = tuple[int, int]
 _DIGEST_BYTES = 32
+_compiling: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 def source_of(name: str) -> str:
@@ -20,7 +23,11 @@ def source_of(name: str) -> str:
 def compiled(name: str, capability: Capability, prelude: str = "") -> bytes:
     """`prelude` comes before the file, and after the instructions that it uses."""
     source = "\n".join([source_of("instructions.cuh"), prelude, source_of(name)])
-    target = "sm_90a" if capability == (9, 0) else "sm_{}{}".format(*capability)
+    with _compiling[name]:  # A case waits for the thread that compiles ahead, and then finds its work.
+        return _cached(name, source, "sm_90a" if capability == (9, 0) else "sm_{}{}".format(*capability))
+
+
+def _cached(name: str, source: str, target: str) -> bytes:
     folder = cache_folder()
     path = folder and folder / f"{hashlib.sha256(f'{target} {_version()} {source}'.encode()).hexdigest()}.cubin"
     with suppress(OSError):

@@ -8,7 +8,7 @@ from gpuvet.schemas.checks.spec import CheckSpec, TimedSpec
 from gpuvet.schemas.device import DeviceInfo
 from gpuvet.schemas.measures import LINK_MARGINS, Metric
 from gpuvet.schemas.physics import top_rate
-from gpuvet.schemas.values import Dimensions, DType, OutputType, OutputTypeName, Seconds, Shape, choice
+from gpuvet.schemas.values import Dimensions, DType, OutputType, OutputTypeName, Seconds, Shape, choice, family_of
 
 CPU_GEMM_SIZE = 512
 # A matrix too big for any GPU keeps its size on a CPU, so that a rehearsal still trips over it.
@@ -63,8 +63,7 @@ class GemmSpec(CheckSpec):
 
     @property
     def family(self) -> str:
-        """The two FP8 types share their units."""
-        return self.dtype.split("_")[0]
+        return family_of(self.dtype)
 
     @property
     def operations(self) -> int:
