@@ -5,6 +5,7 @@
 
 typedef unsigned int u32;
 typedef unsigned long long u64;
+const int THREADS = 256;
 
 #define KERNEL extern "C" void
 #define INLINE inline

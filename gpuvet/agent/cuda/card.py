@@ -14,7 +14,7 @@ from gpuvet.agent.cuda.compiler import Capability, compiled
 from gpuvet.agent.outcome import NotEnoughMemory, Unsupported
 
 THREADS = 256
-"""Of every block. The kernels are written for this number."""
+"""Of every block. instructions.cuh says the same to the kernels."""
 
 
 class DriverError(RuntimeError):
@@ -115,9 +115,9 @@ class Card:
             most = self._driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             self._use("cuFuncSetAttribute", function, most, shared_bytes)
 
-        def launch(blocks: int, *arguments: int) -> None:
+        def launch(blocks: int, *arguments: int, stream: int = 0) -> None:
             typed = (arguments, (ctypes.c_ulonglong,) * len(arguments))
-            self._use("cuLaunchKernel", function, blocks, 1, 1, THREADS, 1, 1, shared_bytes, 0, typed, 0)
+            self._use("cuLaunchKernel", function, blocks, 1, 1, THREADS, 1, 1, shared_bytes, stream, typed, 0)
 
         return launch
 

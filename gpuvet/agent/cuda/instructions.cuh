@@ -1,8 +1,9 @@
 // Everything that only a GPU can compile. Each argument of a kernel is 64 bits wide.
 typedef unsigned int u32;
 typedef unsigned long long u64;
+const int THREADS = 256;
 
-#define KERNEL extern "C" __global__ __launch_bounds__(256) void
+#define KERNEL extern "C" __global__ __launch_bounds__(THREADS) void
 #define DYNAMIC_SHARED(name) extern __shared__ u32 name[]
 #define INLINE __device__ __forceinline__
 #define CAPABILITY (__CUDA_ARCH__ / 10)

@@ -1,7 +1,7 @@
 // One pass over memory that checks the last pattern and writes the next, so that each byte moves once in each direction.
 
 enum Kind { NOTHING, ADDRESS, WALKING_BIT, RANDOM, SOLID };
-const int THREADS = 256, PAIRS_A_THREAD = 4;
+const int PAIRS_A_THREAD = 4;
 // Past this, counting a ruined memory's errors would take minutes.
 const u64 MOST_COUNTED = 1 << 20;
 
@@ -53,10 +53,6 @@ KERNEL check_and_write(Pair* pairs, u64 count, u64 first_word, u64 last, u64 nex
     Pair* own = pairs + start;
     Share seen = {};
     EACH_PAIR if (last != NOTHING && i * THREADS < remaining) seen.pairs[i] = own[i * THREADS];
-    if (next != NOTHING) {
-        Share written = expected(next, word);
-        EACH_PAIR if (i * THREADS < remaining) own[i * THREADS] = written.pairs[i];
-    }
     if (last != NOTHING) {
         Share right = expected(last, word);
         EACH_PAIR {
@@ -66,6 +62,11 @@ KERNEL check_and_write(Pair* pairs, u64 count, u64 first_word, u64 last, u64 nex
                 enter(bits.second, word + 2 * i * THREADS + 1, account);
             }
         }
+    }
+    // Only now: a write to a line whose reading is still under way costs 40% of the speed.
+    if (next != NOTHING) {
+        Share written = expected(next, word);
+        EACH_PAIR if (i * THREADS < remaining) own[i * THREADS] = written.pairs[i];
     }
     if (threadIdx.x == 0) atomicAdd(&account->blocks, 1ull);
 }

@@ -169,7 +169,7 @@ UNIT(registers) {
 }
 
 UNIT(atomics) {
-    __shared__ u32 added[256], flipped[256];
+    __shared__ u32 added[THREADS], flipped[THREADS];
     u32 warp = threadIdx.x - c.lane, *in_memory = scratch + blockIdx.x * blockDim.x;
     added[threadIdx.x] = flipped[threadIdx.x] = 0;
     atomicExch(&in_memory[threadIdx.x], 0);
