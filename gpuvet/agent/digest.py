@@ -7,15 +7,14 @@ any order. Stored baselines hold these values: the definition must not change.
 
 import functools
 import math
-import threading
 from collections.abc import Callable
 
 import torch
 
+from gpuvet.agent.cuda.card import open_card
 from gpuvet.agent.kernels import BLOCK_FACTOR, BLOCK_WORDS, WORD_FACTOR
 
 _BLOCKS_AT_ONCE = 1024
-_choosing = threading.Lock()
 
 Digester = Callable[[torch.Tensor, torch.Tensor], None]
 
@@ -47,35 +46,45 @@ def as_text(value: int) -> str:
     return f"{value % 2**64:016x}"
 
 
+@functools.cache
 def digester(device: torch.device) -> Digester:
-    with _choosing:
-        return _choose(device)
-
-
-def has_triton(device: torch.device) -> bool:
-    return digester(device) is not add_with_torch
-
-
-def prepare(device: torch.device) -> None:
-    """Compile in the background, while the first cases run: it takes seconds."""
-    threading.Thread(target=digester, args=[device], daemon=True).start()
+    """The first that works. Triton takes seconds to start, and needs a C compiler, which not every host has."""
+    if device.type == "cuda" and not torch.version.hip and _works(add_with_nvrtc, device):
+        return add_with_nvrtc
+    return add_with_triton if has_triton(device) else add_with_torch
 
 
 @functools.cache
-def _choose(device: torch.device) -> Digester:
-    """The Triton kernel where it works. It needs a C compiler and a recent GPU, which not every host has."""
-    if device.type != "cuda":
-        return add_with_torch
+def has_triton(device: torch.device) -> bool:
+    return device.type == "cuda" and _works(add_with_triton, device)
+
+
+def _works(add: Digester, device: torch.device) -> bool:
     words = torch.arange(-BLOCK_WORDS, BLOCK_WORDS + 16, dtype=torch.int32, device=device) * 77_777
     slots = torch.zeros(2, dtype=torch.int64, device=device)
     try:
-        from gpuvet.agent.kernels.digest import add_with_triton
-
-        add_with_triton(words, slots[0])
+        add(words, slots[0])
     except Exception:
-        return add_with_torch
+        return False
     add_with_torch(words, slots[1])
-    return add_with_triton if slots[0] == slots[1] else add_with_torch
+    return bool(slots[0] == slots[1])
+
+
+def add_with_nvrtc(words: torch.Tensor, slot: torch.Tensor) -> None:
+    if count := words.numel():
+        stream = torch.cuda.current_stream().cuda_stream if words.is_cuda else 0
+        _own_kernel()(-(-count // BLOCK_WORDS), words.data_ptr(), count, slot.data_ptr(), stream=stream)
+
+
+@functools.cache
+def _own_kernel() -> Callable[..., None]:
+    return open_card().kernel("checksum.cu", "digest")
+
+
+def add_with_triton(words: torch.Tensor, slot: torch.Tensor) -> None:
+    from gpuvet.agent.kernels.digest import launch
+
+    launch(words, slot)
 
 
 def add_with_torch(words: torch.Tensor, slot: torch.Tensor) -> None:

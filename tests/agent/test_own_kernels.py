@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from gpuvet.agent import digest
 from gpuvet.agent.calling import call_check
 from gpuvet.agent.cuda import compiler, memory, sweep
 from gpuvet.agent.cuda.card import open_card, plainly
@@ -161,6 +162,26 @@ def test_the_checksums_kernel_verifies_fresh_products(faults, cpu, monkeypatch, 
     assert_clean(result)
     assert result.facts["digest_kernel"] == "nvrtc"
     assert fresh(cpu, BitFlip(bit=3), dtype=dtype, shape="21x1028x64").facts["bits"] == "0x8"
+
+
+def digests_of_any_span(add, place):
+    """Whole blocks, a part of one, and a start that is not aligned."""
+    words = torch.randint(-(2**31), 2**31, (20_001,), generator=torch.Generator().manual_seed(0), dtype=torch.int32)
+    words, slots = words.to(place), torch.zeros(4, dtype=torch.int64, device=place)
+    for span, slot in zip((words, words[1:], words[:16_384], words[:3]), slots, strict=True):
+        add(span, slot)
+    return slots.tolist()
+
+
+def test_the_digests_kernel_agrees_with_its_twin(faults):
+    assert digests_of_any_span(digest.add_with_nvrtc, "cpu") == digests_of_any_span(digest.add_with_torch, "cpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("add", [digest.add_with_nvrtc, digest.add_with_triton])
+def test_each_digest_kernel_agrees_with_the_host_on_a_stream_of_its_own(add):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert digests_of_any_span(add, "cuda") == digests_of_any_span(digest.add_with_torch, "cpu")
 
 
 @pytest.mark.gpu

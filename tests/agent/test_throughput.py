@@ -136,9 +136,9 @@ def test_the_digest_sees_any_flip_and_any_swap(first, second, bit):
 
 
 @pytest.mark.gpu
-def test_the_gpu_uses_the_triton_digest_and_reports_telemetry(gpu):
+def test_the_gpu_uses_our_own_digest_kernel_and_reports_telemetry(gpu):
     result = throughput(gpu, dtype="bf16", shape=8192, duration=0.5)
-    assert result.facts["digest_kernel"] == "triton"
+    assert result.facts["digest_kernel"] == "nvrtc"
     assert result.telemetry.power_watts > 50
     assert result.telemetry.clock_mhz > 500
     assert result.telemetry.throttled is not None

@@ -73,7 +73,8 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
 }
 
 int cuModuleGetFunction(Function** function, void*, const char* name) {
-    *function = new Function{name, (Kernel)exported(name), !memcmp(name, "unit_", 5) ? 6 : !memcmp(name, "checksum", 8) ? 8 : 7};
+    auto is = [name](const char* start) { return !strncmp(name, start, strlen(start)); };
+    *function = new Function{name, (Kernel)exported(name), is("digest") ? 3 : is("unit_") ? 6 : is("checksum") ? 8 : 7};
     return (*function)->kernel ? 0 : 500;
 }
 

@@ -112,7 +112,7 @@ def _untimed(spec, ranks, rank, sm_count, memory, chance):
             pool = {"pools": 1, "pool_bytes": int(0.8 * memory), "distinct_products": int(600 * spec.duration)}
             return {}, {"digest_kernel": "nvrtc"} | pool
         case "gemm_throughput":
-            return {}, {"digest_kernel": "triton"}
+            return {}, {"digest_kernel": "nvrtc"}
         case "train_step":
             first = chance.uniform(2.1, 2.2)
             return {}, {"losses": [first * 0.997**step for step in range(spec.steps)]}

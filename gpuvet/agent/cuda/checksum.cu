@@ -1,9 +1,44 @@
-// The weighted sum of a GEMM's output as whole numbers, in one reading. gemm/checksum.py defines it, and has its twin.
+// Two sums that verify an output in one reading. digest.py and gemm/checksum.py define them, and have their twins.
 
-const u64 NOT_WHOLE = (1ull << 62) + 1;
-const int ROWS_A_BLOCK = 16;
+const u64 NOT_WHOLE = (1ull << 62) + 1, BLOCK_FACTOR = 0x2545f4914f6cdd1d;
+const u32 WORD_FACTOR = 0x2545f491, FOURS_A_THREAD = 8, BLOCK_WORDS = 4 * FOURS_A_THREAD * THREADS;
+#define EACH_FOUR _Pragma("unroll") for (u32 i = 0; i < FOURS_A_THREAD; i++)
 
 template <typename T> struct __align__(16) Four { T at[4]; };
+
+// The end of a new output is still in the L2 cache.
+INLINE u32 last_first() { return gridDim.x - 1 - blockIdx.x; }
+
+INLINE void add_for_block(u64 sum, u64* slot) {
+    __shared__ u64 of_warps[THREADS / 32];
+    for (int apart = 16; apart; apart /= 2) sum += __shfl_xor_sync(0xffffffff, sum, apart);
+    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = sum;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        for (int warp = 1; warp < THREADS / 32; warp++) sum += of_warps[warp];
+        atomicAdd(slot, sum);
+    }
+}
+
+INLINE u64 weighted(int word, u32 place) {
+    int mixed = (place + 1) * WORD_FACTOR;
+    return (long long)word * (mixed ^ mixed >> 15 | 1);
+}
+
+KERNEL digest(const int* words, u64 count, u64* slot) {
+    u64 first = (u64)last_first() * BLOCK_WORDS, sum = 0;
+    if (first + BLOCK_WORDS <= count && (u64)words % sizeof(Four<int>) == 0) {
+        Four<int> values[FOURS_A_THREAD];
+        EACH_FOUR values[i] = ((const Four<int>*)(words + first))[i * THREADS + threadIdx.x];
+        __syncthreads();  // Keeps the compiler from spreading the loads among the sums.
+        EACH_FOUR for (int j = 0; j < 4; j++) sum += weighted(values[i].at[j], 4 * (i * THREADS + threadIdx.x) + j);
+    } else {
+        for (u32 place = threadIdx.x; place < BLOCK_WORDS && first + place < count; place += THREADS)
+            sum += weighted(words[first + place], place);
+    }
+    long long mixed = (last_first() + 1) * BLOCK_FACTOR;
+    add_for_block(sum * (mixed ^ mixed >> 29 | 1), slot);
+}
 
 INLINE u64 whole(int value, int) { return (long long)value; }
 INLINE u64 whole(float value, int exponent) {
@@ -18,29 +53,23 @@ INLINE u64 whole(double value, int exponent) {
 // A thread takes four columns of a few rows. Weights and exponents are those of the rows, and of the columns.
 template <typename T>
 INLINE void add_up(const Four<T>* output, u32 rows, u32 fours, const u64* r, const u64* s, const int* p, const int* q, u64* slot) {
-    __shared__ u64 of_warps[8];
-    u32 across = (fours + blockDim.x - 1) / blockDim.x;
-    u32 four = blockIdx.x % across * blockDim.x + threadIdx.x, first = blockIdx.x / across * ROWS_A_BLOCK;
-    u64 sum = 0;
-    if (four < fours) {
-        Four<int> exponents = ((const Four<int>*)q)[four];
-        u64 columns[4] = {};
-#pragma unroll
-        for (int i = 0; i < ROWS_A_BLOCK; i++) {
-            u32 row = first + i < rows ? first + i : rows - 1;
-            Four<T> values = output[(u64)row * fours + four];
-            u64 weight = first + i < rows ? r[row] : 0;
-            for (int j = 0; j < 4; j++) columns[j] += weight * whole(values.at[j], p[row] + exponents.at[j]);
-        }
-        for (int j = 0; j < 4; j++) sum += columns[j] * s[4 * four + j];
+    u32 across = (fours + THREADS - 1) / THREADS, block = last_first();
+    u32 four = block % across * THREADS + threadIdx.x, first = block / across * FOURS_A_THREAD;
+    Four<T> values[FOURS_A_THREAD] = {};
+    __shared__ u64 weights[FOURS_A_THREAD];
+    __shared__ int of_rows[FOURS_A_THREAD];
+    EACH_FOUR if (four < fours && first + i < rows) values[i] = output[(u64)(first + i) * fours + four];
+    if (threadIdx.x < FOURS_A_THREAD) {
+        u32 row = first + threadIdx.x < rows ? first + threadIdx.x : first;
+        weights[threadIdx.x] = r[row], of_rows[threadIdx.x] = p[row];
     }
-    for (int apart = 16; apart; apart /= 2) sum += __shfl_xor_sync(0xffffffff, sum, apart);
-    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = sum;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        for (int warp = 1; warp < 8; warp++) sum += of_warps[warp];
-        atomicAdd(slot, sum);
-    }
+    four = four < fours ? four : 0;
+    Four<int> of_columns = ((const Four<int>*)q)[four];
+    __syncthreads();  // This also keeps the compiler from spreading the loads among the sums.
+    u64 columns[4] = {}, sum = 0;
+    EACH_FOUR for (int j = 0; j < 4; j++) columns[j] += weights[i] * whole(values[i].at[j], of_rows[i] + of_columns.at[j]);
+    for (int j = 0; j < 4; j++) sum += columns[j] * s[4 * four + j];
+    add_for_block(sum, slot);
 }
 
 #define CHECKSUM(name, T) \

@@ -14,7 +14,7 @@ from gpuvet.agent.device import Device
 from gpuvet.agent.outcome import Unsupported
 
 # These two are checksum.cu's. No right element is as large as the first.
-NOT_WHOLE, _ROWS_A_BLOCK = 2**62 + 1, 16
+NOT_WHOLE, _ROWS_A_BLOCK = 2**62 + 1, 8
 
 
 def powers_of_two(exponents: torch.Tensor) -> torch.Tensor:

@@ -24,6 +24,6 @@ def _digest(
     tl.atomic_add(slot, total * (block_mixed ^ (block_mixed >> 29) | 1), sem="relaxed")
 
 
-def add_with_triton(words: torch.Tensor, slot: torch.Tensor) -> None:
+def launch(words: torch.Tensor, slot: torch.Tensor) -> None:
     blocks = -(-words.numel() // BLOCK_WORDS)
     _digest[(blocks,)](words, slot, words.numel(), BLOCK_WORDS, WORD_FACTOR, BLOCK_FACTOR, num_warps=8)

@@ -50,12 +50,10 @@ class Agent:
 
     def claim(self, wait: float, at_start: Snapshot | None) -> Snapshot | str:
         """The counters at the start of the run, which a replacement inherits; or why the device is busy."""
-        from gpuvet.agent import digest
         from gpuvet.agent.cuda import sweep
 
         if reason := self._claim.take(wait):
             return reason
-        digest.prepare(self._device.torch)
         if self._device.has_own_kernels:
             sweep.prepare(self._device.capability)
         sensors = self._device.sensors

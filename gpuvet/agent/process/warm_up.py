@@ -42,5 +42,4 @@ def sharing_bytecode(*packages: str) -> Iterator[None]:
 if __name__ == "__main__":
     share_bytecode()
     with suppress(ImportError):
-        for module in ("gpuvet.agent.process.runner", "gpuvet.agent.kernels.digest", "triton.backends.nvidia.compiler"):
-            importlib.import_module(module)
+        importlib.import_module("gpuvet.agent.process.runner")
