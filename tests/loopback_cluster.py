@@ -21,6 +21,7 @@ import json, sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 settings = json.loads(sys.argv[1])
+Node.start_api_server = lambda *_, **__: None  # A dashboard's process starts even when none is served.
 Node(RayParams(**settings), head="gcs_address" not in settings, shutdown_at_exit=False, spawn_reaper=False)
 """
 EVERY_NODE = {

@@ -5,12 +5,11 @@ import os
 import secrets
 import shutil
 import site
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,6 +17,7 @@ import psutil
 
 from gpuvet.agent import cache
 from gpuvet.agent.process import warm_up
+from gpuvet.controller.cluster.adaptations import adapted_start
 from gpuvet.controller.cluster.environment import (
     KEEP_MASKS,
     LOOPBACK_ONLY,
@@ -33,10 +33,8 @@ OBJECT_STORE_BYTES = 80 * 2**20
 # Ray puts Unix sockets 70 characters below its folder, and their paths may be 107 long.
 _LONGEST_TEMPORARY_PATH = 20
 _MARK = "GPUVET_PRIVATE_CLUSTER"
-# Ray starts a dashboard process even when told not to serve one, and nothing here needs to wait for it.
-_OWN_SETTINGS = {"RAY_DASHBOARD_STARTUP_TIMEOUT_S": "0"}
 # Or Ray would start only as many agents at once as it was given CPUs, and warn of the rest.
-_OWN_SETTINGS["RAY_worker_maximum_startup_concurrency"] = "16"
+_OWN_SETTINGS = {"RAY_worker_maximum_startup_concurrency": "16"}
 _CORES_TO_SPARE = 4
 
 
@@ -79,7 +77,7 @@ def _start(home: Path, cpus: int, loads_devices: bool) -> None:
     import ray
 
     try:
-        with own_sigterm_handler(), _without_gpu_model(), _probing_on_loopback():
+        with own_sigterm_handler(), adapted_start():
             ray.init(
                 address="local",
                 # Ray starts a process for each in advance: agents, their reservations, the greeting and the supervisor.
@@ -93,39 +91,6 @@ def _start(home: Path, cpus: int, loads_devices: bool) -> None:
             )
     except Exception as error:
         raise ClusterError(f"Ray did not start: {str(error).strip()[:500]}") from None
-
-
-@contextmanager
-def _without_gpu_model() -> Iterator[None]:
-    """Ray asks GPU 0 for its model, and does not start if that GPU is the broken one. Nothing here needs the model."""
-    from ray._private.accelerators import NvidiaGPUAcceleratorManager as Manager
-
-    own = vars(Manager)["get_current_node_accelerator_type"]
-    Manager.get_current_node_accelerator_type = staticmethod(lambda: None)  # type: ignore[method-assign]
-    try:
-        yield
-    finally:
-        Manager.get_current_node_accelerator_type = own  # type: ignore[method-assign]
-
-
-@contextmanager
-def _probing_on_loopback() -> Iterator[None]:
-    """Older Rays look for a free port by binding it on every address."""
-    from ray._private.node import Node
-
-    def unused_port(_: object, allocated_ports: Collection[int] | None = None) -> int:
-        while True:
-            with socket.socket() as probe:
-                probe.bind(("127.0.0.1", 0))
-                if (port := int(probe.getsockname()[1])) not in (allocated_ports or ()):
-                    return port
-
-    own = getattr(Node, "_get_unused_port", None)
-    Node._get_unused_port = unused_port  # type: ignore[method-assign]
-    try:
-        yield
-    finally:
-        Node._get_unused_port = own  # type: ignore[method-assign,assignment]
 
 
 @contextmanager
@@ -147,10 +112,6 @@ def _deadline(seconds: float, home: Path) -> Iterator[None]:
 
 
 def _stop(home: Path) -> None:
-    for child in psutil.Process().children():  # Ray would wait a second for its autoscaler, which has nothing to do.
-        with suppress(psutil.Error):
-            if any(word.endswith("/monitor.py") for word in child.cmdline()) and _MARK in child.environ():
-                child.kill()
     if "ray" in sys.modules:
         with suppress(Exception):
             leave_cluster()
