@@ -74,3 +74,10 @@ def test_a_real_gpu_passes():
     run = gpuvet("preflight", "--format", "json")
     assert run.status == 0, run.report
     assert run.report["devices"][0]["measurements"]["memory:coverage"] >= 0.9
+
+
+def test_an_installation_without_bytecode_keeps_it_in_the_cache(tmp_path):
+    no_bytecode = {"PYTHONPYCACHEPREFIX": str(tmp_path / "empty"), "PYTHONDONTWRITEBYTECODE": "1"}
+    for command, keeps in (("status", False), ("preflight", True)):
+        gpuvet(command, "--help", env=no_bytecode | {"GPUVET_CACHE_DIR": str(tmp_path / "cache")})
+        assert any(tmp_path.glob("cache/bytecode/**/pydantic/main.*.pyc")) == keeps

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gpuvet.agent.cache import cache_folder
+
 BYTECODE_FOLDER = "GPUVET_BYTECODE_FOLDER"
 
 
@@ -24,6 +26,13 @@ def share_bytecode(*packages: str) -> None:
     if (folder := os.environ.get(BYTECODE_FOLDER)) and all(map(_lacks_bytecode, ("torch", *packages))):
         sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = folder
         sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = False, ""
+
+
+def keep_bytecode_in_the_cache() -> None:
+    """For the rest of this process, and for its children."""
+    if _lacks_bytecode("pydantic") and (folder := cache_folder()):
+        os.environ[BYTECODE_FOLDER] = f"{folder}/bytecode"
+        share_bytecode()
 
 
 @contextmanager
