@@ -56,7 +56,8 @@ def require_same(digests: list[int], expected: int, where: str) -> None:
 
 def _run_control(device: Device, outcome: Outcome) -> None:
     """Atomic float additions land in any order. If they always look the same, the comparison proves nothing."""
-    torch.use_deterministic_algorithms(False)  # On AMD, each GEMM turns it on.
+    # On AMD, each GEMM turns determinism on. `use_deterministic_algorithms` would spend a second on imports.
+    torch.set_deterministic_debug_mode("default")
     generator = device.generator(0)
     values = torch.randn(2**20, generator=generator, device=device.torch)
     bins = torch.randint(64, values.shape, generator=generator, device=device.torch)
