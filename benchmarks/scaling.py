@@ -6,6 +6,8 @@ Ray, the supervisors, the store and the judge are real. The agents are doubles t
 import os
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -23,7 +25,8 @@ from gpuvet.schemas.health import Counters, Snapshot
 from gpuvet.schemas.plan import Selection
 from gpuvet.schemas.result import CaseResult
 from gpuvet.schemas.suite import Case
-from tests.simulation import described_result, device_info, h100_node, simulated_cluster
+from tests.loopback_cluster import LoopbackCluster
+from tests.simulation import Machine, described_result, device_info, h100_node, simulated_cluster
 from tests.simulation.machine import this_machine
 
 
@@ -47,6 +50,17 @@ def double(pace: float) -> type:
     return Agent
 
 
+@contextmanager
+def on_other_cores(folder: str, machines: list[Machine]) -> Iterator[LoopbackCluster]:
+    """A real controller has its own machine. Where cores are to spare, the nodes at least keep off its two."""
+    cores = sorted(os.sched_getaffinity(0))
+    own, others = (cores[:2], cores[2:]) if len(cores) >= 8 else (cores, cores)
+    os.sched_setaffinity(0, others)
+    with simulated_cluster(folder, *machines) as cluster:
+        os.sched_setaffinity(0, own)
+        yield cluster
+
+
 def one_run(address: str, nodes: int, store: Store) -> tuple[float, float]:
     """The controller's CPU seconds, and the wall time."""
     plan = make_plan("acceptance", RunOptions(address=address, nodes=[f"n[1-{nodes}]"]))
@@ -63,7 +77,7 @@ def main(nodes: str = "1,2,4,8", repeats: int = 3, pace: float = 0) -> None:
     machines = [h100_node(f"n{number + 1}") for number in range(max(sizes))]
     with (
         tempfile.TemporaryDirectory() as folder,
-        simulated_cluster(folder, *machines) as cluster,
+        on_other_cores(folder, machines) as cluster,
         environment(cluster.env),
         cluster_for(Selection(address=cluster.address), 180),
     ):
