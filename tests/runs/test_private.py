@@ -25,6 +25,24 @@ checks:
   - {kind: collective, span: node, size: 64KiB, duration: 10ms}
   - {kind: bandwidth, path: peer, size: 64KiB}
 """
+RAY_COMES_FIRST = r"""
+import ray, socket, threading
+from gpuvet.controller.cluster import cluster_for
+from gpuvet.errors import ClusterError
+from gpuvet.schemas.plan import Selection
+ray.init = None  # It must not be reached.
+head = socket.create_server(("127.0.0.1", 0))
+def answer():
+    with head.accept()[0] as connection:
+        connection.recv(99)
+        connection.sendall(b"\0\0\0\4\0\0\0\0\0")
+threading.Thread(target=answer, daemon=True).start()
+for address in (None, f"127.0.0.1:{head.getsockname()[1]}"):
+    try:
+        cluster_for(Selection(address=address), 60).__enter__()
+    except ClusterError as error:
+        print(error)
+"""
 
 
 def test_only_the_drilled_device_fails_and_every_view_agrees(tmp_path):
@@ -105,6 +123,12 @@ def test_a_closed_port_fails_at_once_and_leaves_no_run():
     assert run.status == 3
     assert "no Ray cluster answers" in run.err
     assert Store().runs() == []
+
+
+def test_a_ray_with_outward_defaults_neither_starts_nor_joins_a_cluster_on_loopback(isolated):
+    env = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
+    run = gpuvet("-c", RAY_COMES_FIRST, program=[*isolated, sys.executable], env=env)
+    assert run.out.splitlines() == ["Ray was imported with its outward defaults, so it cannot stay on loopback"] * 2
 
 
 def test_a_port_that_is_not_ray_is_named():

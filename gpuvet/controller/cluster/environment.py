@@ -1,8 +1,11 @@
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+
+from gpuvet.errors import ClusterError
 
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_SCHEDULER_EVENTS": "0"}
@@ -10,6 +13,12 @@ QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_SCHEDULER_EVENTS": "0"}
 QUIET["RAY_ENABLE_AUTO_CONNECT"] = "0"
 # Before 2.56, Ray empties the GPU mask of a process that asks for no GPU, and warns of that in `ray.init`.
 KEEP_MASKS = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+
+
+def require_ray_on_loopback() -> None:
+    """Ray reads LOOPBACK_ONLY at its import, and ignores it afterwards."""
+    if "ray" in sys.modules and sys.modules["ray"]._private.ray_constants.ENABLE_RAY_CLUSTER:
+        raise ClusterError("Ray was imported with its outward defaults, so it cannot stay on loopback")
 
 
 def hip_mask() -> dict[str, str]:

@@ -17,6 +17,7 @@ from gpuvet.controller.cluster.environment import (
     environment,
     hip_mask,
     own_sigterm_handler,
+    require_ray_on_loopback,
 )
 from gpuvet.controller.cluster.head import leave_cluster
 from gpuvet.errors import ClusterError, GpuvetError
@@ -48,6 +49,8 @@ def check_address(address: str) -> tuple[str, int] | None:
 def joined_cluster(address: str) -> Iterator[None]:
     endpoint = check_address(address)
     on_loopback = endpoint is not None and _probe(address, *endpoint)
+    if on_loopback:
+        require_ray_on_loopback()
     settings = QUIET | KEEP_MASKS | hip_mask() | {"RAY_NUM_REDIS_GET_RETRIES": "4"}
     # Ray would otherwise swap a loopback address for this host's outward one.
     with environment(settings | (LOOPBACK_ONLY if on_loopback else {})):

@@ -25,6 +25,7 @@ from gpuvet.controller.cluster.environment import (
     environment,
     hip_mask,
     own_sigterm_handler,
+    require_ray_on_loopback,
 )
 from gpuvet.controller.cluster.head import leave_cluster
 from gpuvet.errors import ClusterError
@@ -47,8 +48,7 @@ def loopback_settings(home: Path) -> dict[str, str]:
 
 @contextmanager
 def private_cluster(cpus: int, startup_timeout: float, loads_devices: bool = True) -> Iterator[None]:
-    if "ray" in sys.modules and sys.modules["ray"]._private.ray_constants.ENABLE_RAY_CLUSTER:
-        raise ClusterError("Ray was imported with its outward defaults, so a private cluster cannot stay on loopback")
+    require_ray_on_loopback()
     short_enough = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_PATH
     try:
         home = Path(tempfile.mkdtemp(prefix="gpuvet-", dir=None if short_enough else "/tmp"))
