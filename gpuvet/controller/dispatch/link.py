@@ -27,7 +27,11 @@ class Channel(Protocol):
 class RayChannel:
     def __init__(self, node: RayNode, settings: Settings, agent: type) -> None:
         self._settings, self._has_answered = settings, False
-        placed = _SUPERVISOR.options(label_selector={NODE_ID_LABEL: node.id}, runtime_env=node.runtime_env or None)
+        placed = _SUPERVISOR.options(
+            label_selector={NODE_ID_LABEL: node.id},
+            runtime_env=node.runtime_env or None,
+            enable_task_events=False,  # Reports of each call to Ray's head, which only Ray's own views read.
+        )
         self._actor: Any = placed.remote(settings, agent)
 
     async def send(self, order: Order | None) -> Batch:
