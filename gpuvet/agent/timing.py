@@ -31,6 +31,7 @@ class _Queued:
     digests: torch.Tensor
     start: Mark
     end: Mark
+    copied: Mark
 
 
 class TimedLoop(ABC):
@@ -42,6 +43,10 @@ class TimedLoop(ABC):
 
     def _make_ready(self, count: int) -> None:  # noqa: B027 (most loops need nothing)
         """Before a window of so many iterations, and outside its time."""
+
+    def _mark(self) -> Mark:
+        """A point between two iterations."""
+        return self._device.mark()
 
     @abstractmethod
     def _issue(self, iteration: int, slot: torch.Tensor, progress: float) -> None: ...
@@ -84,15 +89,16 @@ class TimedLoop(ABC):
         self._make_ready(count)
         first = self.iterations
         slots = torch.zeros(count, dtype=torch.int64, device=self._device.torch)
-        start = self._device.mark()
+        start = self._mark()
         for index in range(count):
             self._issue(first + index, slots[index], progress)
         digests = slots.to("cpu", non_blocking=True)
         self.iterations += count
-        return _Queued(first, digests, start, self._device.mark())
+        return _Queued(first, digests, start, self._mark(), self._device.mark())
 
     def _finish(self, queued: _Queued) -> Window:
         seconds = queued.end.seconds_since(queued.start)
+        queued.copied.wait()
         for iteration, seen in enumerate(queued.digests.tolist(), queued.first):
             self._verify(iteration, seen)
         return Window(len(queued.digests), seconds)

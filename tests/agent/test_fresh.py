@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from gpuvet.agent.faults import BitFlip, NoFault
+from gpuvet.agent.gemm.checksum import Checksum
 from gpuvet.agent.gemm.pool import OperandMaker
 from gpuvet.agent.gemm.problem import Problem
 from gpuvet.schemas.checks import GemmThroughputSpec
@@ -43,6 +44,21 @@ def test_a_pool_that_is_used_up_is_renewed(cpu, monkeypatch):
     result = fresh(cpu, outputs := Outputs(), shape="33x17x65", transpose="NT")
     assert_clean(result)
     assert (result.facts["pools"] > 2, len(set(outputs.seen))) == (True, len(outputs.seen))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("owner", "method"), [(Checksum, "add"), (NoFault, "launch")])
+def test_products_and_their_verification_keep_their_order_whichever_lags(gpu, monkeypatch, owner, method):
+    prompt = getattr(owner, method)
+
+    def late(*arguments):
+        torch.cuda._sleep(2_000_000)  # Cycles, which are more than the host needs to queue an iteration.
+        prompt(*arguments)
+
+    monkeypatch.setattr(owner, method, late)
+    result = fresh(gpu, duration=0.2)
+    assert_clean(result)
+    assert result.facts["pools"] > 2
 
 
 @pytest.mark.parametrize("fault", CORRUPTING)

@@ -16,6 +16,8 @@ from gpuvet.agent.outcome import Unsupported
 # These two are checksum.cu's. No right element is as large as the first.
 NOT_WHOLE, _ROWS_A_BLOCK = 2**62 + 1, 8
 
+OfRowsAndColumns = tuple[torch.Tensor, torch.Tensor]
+
 
 def powers_of_two(exponents: torch.Tensor) -> torch.Tensor:
     """Built from their bits, because exp2 need not be exact."""
@@ -23,14 +25,14 @@ def powers_of_two(exponents: torch.Tensor) -> torch.Tensor:
 
 
 class Checksum:
-    def __init__(self, device: Device, output: torch.Tensor, weights: tuple[torch.Tensor, torch.Tensor]) -> None:
-        self._output, self._weights, self._sm_count = output, weights, device.info.sm_count or 1
-        self.kept = torch.empty_like(output)
+    def __init__(self, device: Device, like: torch.Tensor, weights: OfRowsAndColumns) -> None:
+        self._weights, self._sm_count = weights, device.info.sm_count or 1
+        self.kept = torch.empty_like(like)
         """The first output whose sum was wrong."""
-        self._kept_number = torch.zeros(1, dtype=torch.int64, device=output.device)
+        self._kept_number = torch.zeros(1, dtype=torch.int64, device=like.device)
         self._kernels: list[Callable[..., None]] = []
-        if device.has_own_kernels and output.shape[1] % 4 == 0:
-            names = (f"checksum_{str(output.dtype).removeprefix('torch.')}", "keep_if_wrong")
+        if device.has_own_kernels and like.shape[1] % 4 == 0:
+            names = (f"checksum_{str(like.dtype).removeprefix('torch.')}", "keep_if_wrong")
             with suppress(Unsupported):
                 self._kernels = [device.card().kernel("checksum.cu", name) for name in names]
 
@@ -38,26 +40,26 @@ class Checksum:
     def computed_by(self) -> str:
         return "nvrtc" if self._kernels else "torch"
 
-    def add(self, exponents: tuple[torch.Tensor, torch.Tensor], slot: torch.Tensor, right: int, number: int) -> None:
+    def add(
+        self, output: torch.Tensor, exponents: OfRowsAndColumns, slot: torch.Tensor, right: int, number: int
+    ) -> None:
         """Queues the sum into `slot`, which holds 0. `number` counts the products from 1."""
         if not self._kernels:
-            self._add_with_torch(exponents, slot, right, number)
+            self._add_with_torch(output, exponents, slot, right, number)
             return
-        (rows, columns), (add_up, keep_if_wrong) = self._output.shape, self._kernels
-        output, kept, total, kept_number = (
-            one.data_ptr() for one in (self._output, self.kept, slot, self._kept_number)
-        )
+        (rows, columns), (add_up, keep_if_wrong) = output.shape, self._kernels
+        address, kept, total, kept_number = (one.data_ptr() for one in (output, self.kept, slot, self._kept_number))
         blocks = -(-rows // _ROWS_A_BLOCK) * -(-columns // (4 * THREADS))
-        add_up(blocks, output, rows, columns // 4, *(one.data_ptr() for one in (*self._weights, *exponents)), total)
-        keep_if_wrong(self._sm_count, output, kept, self._output.nbytes // 4, total, right % 2**64, kept_number, number)
+        add_up(blocks, address, rows, columns // 4, *(one.data_ptr() for one in (*self._weights, *exponents)), total)
+        keep_if_wrong(self._sm_count, address, kept, output.nbytes // 4, total, right % 2**64, kept_number, number)
 
     def _add_with_torch(
-        self, exponents: tuple[torch.Tensor, torch.Tensor], slot: torch.Tensor, right: int, number: int
+        self, output: torch.Tensor, exponents: OfRowsAndColumns, slot: torch.Tensor, right: int, number: int
     ) -> None:
-        units, values = powers_of_two(exponents[0][:, None] + exponents[1]), self._output.double()
+        units, values = powers_of_two(exponents[0][:, None] + exponents[1]), output.double()
         nearest = (values / units).nan_to_num_(0, 0, 0).clamp_(-(2**61), 2**61).round_()
         whole = torch.where(nearest * units == values, nearest.long(), NOT_WHOLE)
         slot.copy_(((whole * self._weights[1]).sum(1) * self._weights[0]).sum())
         is_first_wrong = (slot != right) & (self._kept_number == 0)
-        torch.where(is_first_wrong, self._output, self.kept, out=self.kept)
+        torch.where(is_first_wrong, output, self.kept, out=self.kept)
         self._kept_number += is_first_wrong * number
