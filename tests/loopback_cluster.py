@@ -3,15 +3,15 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 
+from gpuvet.controller.cluster.adaptations import reserved_port
 from gpuvet.controller.cluster.private import OBJECT_STORE_BYTES, loopback_settings
 from tests.commands import environment, eventually, marked
 
@@ -32,15 +32,11 @@ EVERY_NODE = {
     "dashboard_agent_listen_port": 0,
     "include_log_monitor": False,
 }
-_reserved = []
+_reserved = ExitStack()
 
 
 def free_port():
-    """It stays bound, and never listens: nothing else is given it, and a server that sets SO_REUSEADDR can take it."""
-    _reserved.append(holder := socket.socket())
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
-    return holder.getsockname()[1]
+    return reserved_port(_reserved)
 
 
 class LoopbackCluster:

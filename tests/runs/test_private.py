@@ -13,7 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuvet.controller.store import Store
-from tests.commands import GPUVET, ROOT, Command, attempts, codes, eventually, gpuvet, states, suite_file
+from tests.commands import GPUVET, ROOT, Command, attempts, codes, environment, eventually, gpuvet, states, suite_file
 from tests.conftest import HAS_GPU
 from tests.loopback_cluster import free_port
 from tests.simulation import h100_node
@@ -24,6 +24,12 @@ TOGETHER = """
 checks:
   - {kind: collective, span: node, size: 64KiB, duration: 10ms}
   - {kind: bandwidth, path: peer, size: 64KiB}
+"""
+STALL_THE_DASHBOARD_AGENT = """
+import pathlib, sys, threading
+if any(word.endswith("dashboard/agent.py") for word in sys.orig_argv[:3]):
+    pathlib.Path(__file__).with_name("stalled").touch()
+    threading.Event().wait()
 """
 RAY_COMES_FIRST = r"""
 import ray, socket, threading
@@ -104,6 +110,14 @@ def test_a_run_stays_on_loopback_and_leaves_nothing_behind(tmp_path, program, is
     assert {entry for entry in found if not ipaddress.ip_address(entry[1].removeprefix("::ffff:")).is_loopback} == set()
     assert run.leftovers() == []
     assert list(home.iterdir()) == []
+
+
+def test_a_run_does_not_wait_for_rays_dashboard_agent(tmp_path):
+    """With all of Ray's extras it asks the driver about the GPUs as it starts, and a sick one answers late."""
+    (tmp_path / "sitecustomize.py").write_text(STALL_THE_DASHBOARD_AGENT)
+    env = {"PYTHONPATH": f"{tmp_path}:{environment()['PYTHONPATH']}"}
+    run = gpuvet("run", suite_file(tmp_path, THROUGHPUT), "--device", "cpu", env=env)
+    assert (run.status, run.leftovers(), (tmp_path / "stalled").exists()) == (0, [], True), run.err
 
 
 def test_sigterm_gives_a_partial_report_and_leaves_no_process(tmp_path):

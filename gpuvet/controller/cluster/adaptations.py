@@ -1,18 +1,32 @@
 """What `ray.init` has no setting for. Ray's own methods are replaced only while a private cluster starts."""
 
 import socket
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 # A dashboard's process starts even when none is served. With the autoscaler and the forwarder of logs, that is 40% of
 # the work of a start.
 UNUSED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
+DASHBOARD_AGENTS_PORTS = ("METRICS_AGENT_PORT_NAME", "METRICS_EXPORT_PORT_NAME", "DASHBOARD_AGENT_LISTEN_PORT_NAME")
+NOT_IN_USE = -1
 
 
 @contextmanager
-def adapted_start() -> Iterator[None]:
+def adapted_start(ports: ExitStack) -> Iterator[None]:
+    """`ports` must last as long as the cluster does."""
+    from ray import _raylet
     from ray._private.accelerators import NvidiaGPUAcceleratorManager
     from ray._private.node import Node
+
+    start_raylet = Node.start_raylet
+
+    def start_without_waiting(node: Any, *arguments: Any, **options: Any) -> None:
+        """Newer raylets wait for their helpers to choose ports, and abort after 15 s. One first asks the GPU driver."""
+        for name in filter(None, map(vars(_raylet).get, DASHBOARD_AGENTS_PORTS)):
+            vars(_raylet)["persist_port"](node._session_dir, node._node_id, name, NOT_IN_USE)
+        node._ray_params.runtime_env_agent_port = node._ray_params.runtime_env_agent_port or reserved_port(ports)
+        start_raylet(node, *arguments, **options)
 
     with ExitStack() as undo:
 
@@ -23,16 +37,17 @@ def adapted_start() -> Iterator[None]:
 
         # Ray asks GPU 0 for its model, and does not start if that GPU is the broken one.
         replace(NvidiaGPUAcceleratorManager, "get_current_node_accelerator_type", staticmethod(lambda: None))
-        replace(Node, "_get_unused_port", _unused_port)
+        # Older Rays look for a port by binding it on every address.
+        replace(Node, "_get_unused_port", lambda *_, **__: reserved_port(ports))
+        replace(Node, "start_raylet", start_without_waiting)
         for name in UNUSED_SERVICES:
             replace(Node, name, lambda *_, **__: None)
         yield
 
 
-def _unused_port(_: object, allocated_ports: Collection[int] | None = None) -> int:
-    """Older Rays look for one by binding it on every address."""
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            if (port := int(probe.getsockname()[1])) not in (allocated_ports or ()):
-                return port
+def reserved_port(holder: ExitStack) -> int:
+    """It stays bound, and never listens: nothing else is given it, and a server that sets SO_REUSEADDR can take it."""
+    held = holder.enter_context(socket.socket())
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    held.bind(("127.0.0.1", 0))
+    return int(held.getsockname()[1])

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -56,9 +56,9 @@ def private_cluster(cpus: int, startup_timeout: float, loads_devices: bool = Tru
     except OSError as error:
         raise ClusterError(f"cannot make Ray's temporary folder: {error}") from None
     try:
-        with environment(settings | KEEP_MASKS | hip_mask()), warm_up.sharing_bytecode("ray"):
+        with environment(settings | KEEP_MASKS | hip_mask()), warm_up.sharing_bytecode("ray"), ExitStack() as ports:
             with _deadline(startup_timeout, home):
-                _start(home, cpus, loads_devices)
+                _start(home, cpus, loads_devices, ports)
             yield
     finally:
         _stop(home)
@@ -71,13 +71,13 @@ def _cache_settings(home: Path) -> dict[str, str]:
     return {cache.SETTING: str(folder), warm_up.BYTECODE_FOLDER: f"{folder}/bytecode", "TRITON_CACHE_DIR": triton}
 
 
-def _start(home: Path, cpus: int, loads_devices: bool) -> None:
+def _start(home: Path, cpus: int, loads_devices: bool, ports: ExitStack) -> None:
     if loads_devices and len(os.sched_getaffinity(0)) >= _CORES_TO_SPARE:
         subprocess.Popen([sys.executable, "-m", warm_up.__name__], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     import ray
 
     try:
-        with own_sigterm_handler(), adapted_start():
+        with own_sigterm_handler(), adapted_start(ports):
             ray.init(
                 address="local",
                 # Ray starts a process for each in advance: agents, their reservations, the greeting and the supervisor.
