@@ -1,6 +1,7 @@
 """What `ray.init` has no setting for. Ray's own methods are replaced only while a private cluster starts."""
 
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 UNUSED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
 DASHBOARD_AGENTS_PORTS = ("METRICS_AGENT_PORT_NAME", "METRICS_EXPORT_PORT_NAME", "DASHBOARD_AGENT_LISTEN_PORT_NAME")
 NOT_IN_USE = -1
+_LOOKS = 50
 
 
 @contextmanager
@@ -27,6 +29,10 @@ def adapted_start(ports: ExitStack) -> Iterator[None]:
             vars(_raylet)["persist_port"](node._session_dir, node._node_id, name, NOT_IN_USE)
         node._ray_params.runtime_env_agent_port = node._ray_params.runtime_env_agent_port or reserved_port(ports)
         start_raylet(node, *arguments, **options)
+        for _ in range(_LOOKS):  # Ray sleeps for a second if its own first look does not find the node.
+            if node.get_gcs_client().get_all_node_info():
+                break
+            time.sleep(1 / _LOOKS)
 
     with ExitStack() as undo:
 
