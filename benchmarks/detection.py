@@ -5,7 +5,9 @@ import random
 from collections import Counter
 from contextlib import redirect_stderr
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
+from typing import Annotated
 from unittest.mock import patch
 
 import torch
@@ -22,6 +24,7 @@ from gpuvet.controller.ledger import Ledger
 from gpuvet.controller.references.floors import builtin_floors
 from gpuvet.controller.runs import describe_run
 from gpuvet.schemas.checks import SPECS, AnySpec
+from gpuvet.schemas.checks.gemm import GemmThroughputSpec
 from gpuvet.schemas.drill import Drill
 from gpuvet.schemas.plan import Plan
 from gpuvet.schemas.result import DeviceRecord
@@ -38,6 +41,13 @@ OTHER_CHECKS = [
 ]
 # The first three launches are the ones verified in full; every run makes at least this many.
 LAUNCHES = 20
+
+
+class Part(StrEnum):
+    BITS = "bits"
+    DRILLS = "drills"
+    SLOW = "slow"
+    CLEAN = "clean"
 
 
 @dataclass
@@ -63,39 +73,51 @@ def gemm(kind: str, dtype: str, size: int, **fields: object) -> AnySpec:
     return SPECS[kind].model_validate({"dtype": dtype, "shape": size, **GEMM_CHECKS[kind], **fields})
 
 
+def flip_each_bit(device: Device, spec: GemmThroughputSpec, chance: random.Random) -> Counter[str]:
+    storage = FORMATS[spec.output_type].storage
+    verdicts: Counter[str] = Counter()
+    for bit in range(8 * storage.itemsize // (2 if storage.is_complex else 1)):
+        flip = BitFlip(bit, position=chance.random())
+        seen = verdict(device, spec, FlipAtLaunch(chance.randint(1, LAUNCHES), flip))
+        verdicts[seen if flip.flips else "not planted"] += 1
+    return verdicts
+
+
 @patch.object(fresh, "MOST_PAIRS", 16)
-def main(cpu: bool = False, seed: int = 0, clean_seeds: int = 11, log: Path | None = None) -> None:
+def main(
+    parts: Annotated[list[Part] | None, typer.Argument(help="All, unless some are named.")] = None,
+    cpu: bool = False,
+    seed: int = 0,
+    clean_seeds: int = 11,
+    log: Path | None = None,
+) -> None:
+    parts = parts or list(Part)
     device, chance = open_cpu("CPU") if cpu else open_gpu(), random.Random(seed)
     size, dtypes = (32, [dtype for dtype in DTYPES if dtype != "tf32"]) if cpu else (1024, DTYPES)
     others = [] if cpu else [SPECS[kind].model_validate({"duration": 0.02, **fields}) for kind, fields in OTHER_CHECKS]
     record(log, device=device.info.model, **device.info.software)
 
-    for dtype in dtypes:
-        spec = gemm("gemm_throughput", dtype, size)
-        storage = FORMATS[spec.output_type].storage
-        verdicts: Counter[str] = Counter()
-        for bit in range(8 * storage.itemsize // (2 if storage.is_complex else 1)):
-            flip = BitFlip(bit, position=chance.random())
-            seen = verdict(device, spec, FlipAtLaunch(chance.randint(1, LAUNCHES), flip))
-            verdicts[seen if flip.flips else "not planted"] += 1
+    for dtype in dtypes if Part.BITS in parts else ():
+        verdicts = flip_each_bit(device, gemm("gemm_throughput", dtype, size), chance)
         record(log, fault="each bit position", dtype=dtype, verdicts=verdicts)
 
     every_check = [gemm(kind, dtype, size) for kind in GEMM_CHECKS for dtype in dtypes] + others
     every_check += [gemm("gemm_throughput", dtype, size, operands="fresh") for dtype in dtypes if dtype in SHAPES]
     every_check.append(SPECS["replay"](rounds=2, duration=0.02))
-    for fault in ("bitflip", "wrong", "nan", "noop", "oom"):
+    for fault in ("bitflip", "wrong", "nan", "noop", "oom") if Part.DRILLS in parts else ():
         drill = Drill(fault=fault)
         with redirect_stderr(io.StringIO()):  # Each `oom` prints its traceback.
             record(log, fault=fault, verdicts=Counter(verdict(device, spec, fault_for(drill)) for spec in every_check))
-    if not cpu:
+    if Part.SLOW in parts and not cpu:
         full_size = [
             SPECS["gemm_throughput"](dtype=dtype, shape=shape, duration=0.2) for dtype, shape in SHAPES.items()
         ]
         slow = Drill(fault="slow")
         record(log, fault=str(slow), verdicts=Counter(verdict(device, spec, fault_for(slow)) for spec in full_size))
 
-    clean = [spec.model_copy(update={"seed": number}) for number in range(clean_seeds) for spec in every_check]
-    record(log, fault="none", verdicts=Counter(verdict(device, spec, NoFault()) for spec in clean))
+    for number in range(clean_seeds) if Part.CLEAN in parts else ():
+        clean = (spec.model_copy(update={"seed": number}) for spec in every_check)
+        record(log, fault="none", seed=number, verdicts=Counter(verdict(device, spec, NoFault()) for spec in clean))
 
 
 if __name__ == "__main__":
