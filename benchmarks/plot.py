@@ -19,7 +19,7 @@ def main(log: Path, output: Path = Path("docs/images/rates.png")) -> None:
     axes.axvline(1, color="grey", linewidth=1)
     axes.axvline(TARGET, color="grey", linewidth=1, linestyle="--")
     axes.set(
-        xlim=(0.96, 1.02), xlabel=f"gpuvet's verified rate ÷ the peer's (dashed: {TARGET})", title=rows[0]["device"]
+        xlim=(0.97, 1.03), xlabel=f"gpuvet's verified rate ÷ the peer's (dashed: {TARGET})", title=rows[0]["device"]
     )
     axes.invert_yaxis()
     axes.grid(axis="y", alpha=0.3)
