@@ -1,16 +1,22 @@
-"""The controller's cost for each device, on up to 8 real Ray nodes of 8 simulated GPUs, all on this machine.
+"""The controller's cost for each device, on real Ray nodes of 8 simulated GPUs, all on this machine.
 
-Ray, the supervisors, the store and the judge are real. The agents are doubles that import no torch.
+Ray, the supervisors, the store and the judge are real. The agents are doubles that import no torch: Ray actors, or with
+--light-nodes objects inside their supervisor, which then also replays its node's first readings. The controller gets
+the same orders answered by both, and only light nodes let one machine hold dozens of them.
 """
 
+import asyncio
+import hashlib
+import json
 import os
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 from unittest.mock import patch
 
 import typer
@@ -30,7 +36,7 @@ from tests.simulation import Machine, described_result, device_info, h100_node, 
 from tests.simulation.machine import this_machine
 
 
-def double(pace: float) -> type:
+def actor_double(pace: float) -> type:
     class Agent:
         def identify(self, cpu_id: None) -> ListedDevice:
             self.place = this_machine(), int(os.environ["CUDA_VISIBLE_DEVICES"])
@@ -48,6 +54,71 @@ def double(pace: float) -> type:
             return result
 
     return Agent
+
+
+async def ask_once(ask: Callable[..., Awaitable[bytes]], module: str, asked: object, *rest: object) -> bytes:
+    kept = this_machine().folder / hashlib.sha256(json.dumps(asked).encode()).hexdigest()
+    if not kept.exists():
+        kept.write_bytes(await ask(module, asked, *rest))
+    return kept.read_bytes()
+
+
+def light_supervisor(pace: float) -> type:
+    from gpuvet.agent.node import child
+    from gpuvet.agent.supervisor import Supervisor, discovery
+
+    class Agent:
+        unavailable = at_start = None
+
+        def __init__(self, actor_class: object, settings: object, outbox: Any) -> None:
+            self.outbox = outbox
+
+        async def start(self, reservation: Any, mask: dict[str, str], cpu_id: None) -> ListedDevice:
+            reservation.users += 1
+            self.place = this_machine(), int(mask["CUDA_VISIBLE_DEVICES"])
+            self.id, self.info = self.place[0].gpus[self.place[1]].uuid, device_info(*self.place)
+            return ListedDevice(id=self.id, info=self.info)
+
+        async def prepare(self) -> None:
+            if not self.at_start:
+                self.at_start = self.outbox.starts[self.id] = Snapshot(uptime=0, counters=Counters())
+
+        async def lead(self) -> str:
+            return "nowhere"
+
+        async def run(self, case: Case, deadline: float, drill: None, membership: object) -> CaseResult:
+            result = described_result(*self.place, case)
+            await asyncio.sleep(pace * result.seconds)
+            return result
+
+        def load(self) -> None:
+            """It has no process to start or end."""
+
+        retire_actor = kill_process_soon = release = load
+
+    class LightSupervisor(Supervisor):
+        def __init__(self, *arguments: Any) -> None:
+            patch.object(discovery, "PinnedAgent", Agent).start()
+            patch.object(child, "ask", partial(ask_once, child.ask)).start()
+            super().__init__(*arguments)
+
+    return LightSupervisor
+
+
+@contextmanager
+def doubled_agents(pace: float, light_nodes: bool) -> Iterator[None]:
+    import ray
+
+    from gpuvet.controller import dispatch
+    from gpuvet.controller.dispatch import link
+
+    with ExitStack() as patches:
+        fill = partial(dispatch.fill_ledger, agent=actor_double(pace))
+        patches.enter_context(patch.object(dispatch, "fill_ledger", fill))
+        if light_nodes:
+            supervisor = ray.remote(num_cpus=0)(light_supervisor(pace))
+            patches.enter_context(patch.object(link, "_SUPERVISOR", supervisor))
+        yield
 
 
 @contextmanager
@@ -71,7 +142,7 @@ def one_run(address: str, nodes: int, store: Store) -> tuple[float, float]:
     return time.process_time() - cpu, time.perf_counter() - wall
 
 
-def main(nodes: str = "1,2,4,8", repeats: int = 3, pace: float = 0) -> None:
+def main(nodes: str = "1,2,4,8", repeats: int = 3, pace: float = 0, light_nodes: bool = False) -> None:
     """With a pace of 1 each case takes as long as on an H100; with 0 it is answered at once."""
     sizes = [int(size) for size in nodes.split(",")]
     machines = [h100_node(f"n{number + 1}") for number in range(max(sizes))]
@@ -81,12 +152,11 @@ def main(nodes: str = "1,2,4,8", repeats: int = 3, pace: float = 0) -> None:
         environment(cluster.env),
         cluster_for(Selection(address=cluster.address), 180),
     ):
-        from gpuvet.controller import dispatch
-
-        store, fill = Store(Path(folder, "store")), dispatch.fill_ledger
-        with patch.object(dispatch, "fill_ledger", partial(fill, agent=double(0))):
-            one_run(cluster.address, 1, store)  # Imports and schemas are paid for once.
-        with patch.object(dispatch, "fill_ledger", partial(fill, agent=double(pace))):
+        store = Store(Path(folder, "store"))
+        with doubled_agents(0, light_nodes):
+            # Imports, schemas and the readings of light nodes are paid for once.
+            one_run(cluster.address, max(sizes) if light_nodes else 1, store)
+        with doubled_agents(pace, light_nodes):
             for size in sizes:
                 measured = [one_run(cluster.address, size, store) for _ in range(repeats)]
                 cpu, wall = map(median, zip(*measured, strict=True))

@@ -79,6 +79,5 @@ class Metric(Model):
 
 
 @functools.lru_cache(maxsize=2**16)  # So that the devices of a fleet share each key.
-@functools.lru_cache(maxsize=2**14)  # Or each device would hold its own copy of every key.
 def metric_key(case: str, name: str) -> str:
     return f"{case}:{name}"
