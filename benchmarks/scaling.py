@@ -2,7 +2,7 @@
 
 Ray, the supervisors, the store and the judge are real. The agents are doubles that import no torch: Ray actors, or with
 --light-nodes objects inside their supervisor, which then also replays its node's first readings. The controller gets
-the same orders answered by both, and only light nodes let one machine hold dozens of them.
+the same orders answered by both, and light nodes leave it more of the machine.
 """
 
 import asyncio
