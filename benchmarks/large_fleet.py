@@ -12,6 +12,8 @@ import time
 import zlib
 from collections import defaultdict
 from contextlib import ExitStack, nullcontext, redirect_stderr, redirect_stdout
+from itertools import chain, groupby, zip_longest
+from operator import itemgetter
 from pathlib import Path
 from unittest.mock import MagicMock, patch
 
@@ -62,8 +64,7 @@ class SupervisorDouble:
                 return readings(self.kind).as_json(case, self.slots).encode()
             return results_json(self.kind, self.slots[subject], case)
 
-        pairs = (b'["%s",%s]' % (subject.encode(), result(subject, case)) for subject, case in wanted)
-        return zlib.compress(b"[%s]" % b",".join(pairs), 1)
+        return zlib.compress(b"[%s]" % b",".join(result(*one) for one in wanted), 1)
 
     async def send(self, order: orders.Order | None) -> orders.Batch:
         await asyncio.sleep(0)
@@ -88,12 +89,14 @@ class SupervisorDouble:
                 return orders.Batch(True, self.pack([(one, order.case) for one in order.devices]))
             case orders.Work():
                 owed = [(self.name, case) for case in order.node_cases]
-                owed += [(one, case) for one, cases in order.device_cases.items() for case in cases]
+                its = ([(one, case) for case in cases] for one, cases in order.device_cases.items())
+                owed += filter(None, chain(*zip_longest(*its)))  # The devices keep in step.
                 size = max(8, -(-len(owed) // self.most_batches))
                 self.waiting = [owed[start : start + size] for start in range(0, len(owed), size)]
         if not self.waiting:
             return orders.Batch(True)
-        results = self.pack(self.waiting.pop(0))
+        by_subject = groupby(sorted(self.waiting.pop(0), key=itemgetter(0)), itemgetter(0))
+        results = {subject: self.pack(list(its)) for subject, its in by_subject}
         return orders.Batch(not self.waiting, results=results)
 
     def end(self) -> None:

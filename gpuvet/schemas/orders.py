@@ -1,21 +1,14 @@
 """What the controller asks of a node's supervisor, and what comes back. Both always run the same release."""
 
-import functools
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
-
-from pydantic import TypeAdapter
 
 from gpuvet.schemas.device import DeviceKind, ListedDevice, NodeSurvey
 from gpuvet.schemas.drill import Drill
 from gpuvet.schemas.health import Snapshot
 from gpuvet.schemas.result import CaseResult, Observation
 from gpuvet.schemas.tally import Tally
-
-Results = list[tuple[str, CaseResult]]
-"""Each with its device's id or its node's name."""
 
 
 @dataclass(frozen=True)
@@ -147,20 +140,7 @@ class Batch:
 
     done: bool
     reply: Any = None
-    results: bytes = b""
+    results: dict[str, bytes] = field(default_factory=dict)
+    """Packed, by a device's id or the node's name."""
     starts: dict[str, Snapshot] = field(default_factory=dict)
     log: Sequence[str] = ()
-
-
-@functools.cache
-def _results() -> TypeAdapter[Results]:
-    return TypeAdapter(Results)
-
-
-def pack(results: Results) -> bytes:
-    """JSON is read several times faster than a pickle, and compressed it stays out of Ray's object store."""
-    return zlib.compress(_results().dump_json(results, exclude_defaults=True), 1) if results else b""
-
-
-def unpack(packed: bytes) -> Results:
-    return _results().validate_json(zlib.decompress(packed)) if packed else []

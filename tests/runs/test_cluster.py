@@ -5,6 +5,7 @@ import re
 import signal
 import sqlite3
 import sys
+import zlib
 from contextlib import closing
 from xml.etree import ElementTree
 
@@ -118,8 +119,9 @@ def stored_results(tmp_path):
     try:
         with closing(sqlite3.connect(f"file:{tmp_path}/history.sqlite?mode=ro", uri=True)) as database:
             return [
-                (device, json.loads(result))
-                for device, result in database.execute("SELECT device, result FROM results")
+                (device, result)
+                for device, kept in database.execute("SELECT device, result FROM results")
+                for result in (json.loads(zlib.decompress(kept)) if isinstance(kept, bytes) else [json.loads(kept)])
             ]
     except sqlite3.Error:
         return []

@@ -101,3 +101,11 @@ def test_version_2_keeps_its_failure_its_repair_and_its_unfinished_run(tmp_path,
     assert [(repair.who, repair.reason) for repair in report.certificate.repairs] == [("operator", "riser reseated")]
     assert [run.resumable for run in Store(folder).runs()] == [index == "kept", False, False]
     assert len(Store(folder).evidence("20261225-193800-7fd88a", "node1").nodes[0].results) == 4
+
+
+def test_version_3_keeps_the_packed_results_of_a_killed_run(tmp_path):
+    (journal,) = Store(copy_of(3, tmp_path)).unentered()
+    assert [(result.case, result.status) for result in journal.load()[2][0].results] == [
+        ("accuracy/fp32/64x64x64", "ok"),
+        ("accuracy/fp64/64x64x64", "ok"),
+    ]

@@ -2,7 +2,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuvet.schemas.health import Snapshot
-from gpuvet.schemas.orders import Batch, Results, pack
+from gpuvet.schemas.orders import Batch
+from gpuvet.schemas.packing import pack
 from gpuvet.schemas.result import CaseResult
 
 
@@ -10,19 +11,20 @@ from gpuvet.schemas.result import CaseResult
 class Outbox:
     """What the controller has not yet been told."""
 
-    results: Results = field(default_factory=list)
+    results: dict[str, list[CaseResult]] = field(default_factory=dict)
     starts: dict[str, Snapshot] = field(default_factory=dict)
     log: list[str] = field(default_factory=list)
     is_urgent: bool = False
 
     def add(self, subject: str, result: CaseResult) -> None:
-        self.results.append((subject, result))
+        self.results.setdefault(subject, []).append(result)
         self.is_urgent |= not result.is_routine
 
     def note(self, entry: str) -> None:
         self.log.append(entry)
 
     def take(self, done: bool, reply: Any = None) -> Batch:
-        batch = Batch(done, reply, pack(self.results), self.starts, self.log)
-        self.results, self.starts, self.log, self.is_urgent = [], {}, [], False
+        packed = {subject: pack(its) for subject, its in self.results.items()}
+        batch = Batch(done, reply, packed, self.starts, self.log)
+        self.results, self.starts, self.log, self.is_urgent = {}, {}, [], False
         return batch

@@ -10,7 +10,8 @@ from gpuvet.agent.supervisor.pinned_agent import PinnedAgent
 from gpuvet.agent.supervisor.turns import HostTurns
 from gpuvet.schemas.drill import Drill
 from gpuvet.schemas.group import Membership
-from gpuvet.schemas.orders import Assign, Meet, Prepare, Readiness, Settings, Work, pack
+from gpuvet.schemas.orders import Assign, Meet, Prepare, Readiness, Settings, Work
+from gpuvet.schemas.packing import pack
 from gpuvet.schemas.suite import Case
 from gpuvet.schemas.tally import Tally
 
@@ -80,7 +81,7 @@ class NodeWork:
             )
             for rank, agent in enumerate(agents, order.first_rank)
         )
-        return pack(list(zip(order.devices, await asyncio.gather(*runs), strict=True)))
+        return pack(await asyncio.gather(*runs))
 
     async def meet_here(self, order: Prepare) -> Readiness | bytes:
         if not (rendezvous := (ready := await self.prepare(order)).rendezvous):

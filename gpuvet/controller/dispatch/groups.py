@@ -8,7 +8,8 @@ from itertools import accumulate
 
 from gpuvet.controller.dispatch.link import Link
 from gpuvet.controller.dispatch.load_limit import LoadLimit
-from gpuvet.schemas.orders import Meet, MeetHere, Prepare, Readiness, unpack
+from gpuvet.schemas.orders import Meet, MeetHere, Prepare, Readiness
+from gpuvet.schemas.packing import unpack
 from gpuvet.schemas.result import CaseResult, Status
 from gpuvet.schemas.suite import Case
 
@@ -79,7 +80,7 @@ class Groups:
 
 
 def _results(link: Link, order: Prepare, packed: bytes | None) -> list[CaseResult]:
-    return [result for _, result in unpack(packed)] if packed else [_lost(link, order.case)] * len(order.devices)
+    return unpack(packed) if packed else [_lost(link, order.case)] * len(order.devices)
 
 
 def _without_partners(case: Case, members: Members, gone: Mapping[str, CaseResult]) -> Meeting:

@@ -10,7 +10,7 @@ from gpuvet.agent.supervisor import Supervisor
 from gpuvet.agent.supervisor.calls import NODE_ID_LABEL, answer, cause_of
 from gpuvet.controller.dispatch.nodes import RayNode
 from gpuvet.controller.ledger import Ledger
-from gpuvet.schemas.orders import Batch, Close, Order, Settings, unpack
+from gpuvet.schemas.orders import Batch, Close, Order, Settings
 
 # Beyond its heartbeat, before a supervisor counts as hung.
 SILENCE_SECONDS = 25
@@ -88,8 +88,8 @@ class Link:
                 self._ledger.lose_node(self.node.name, problem.detail)
                 self._channel.end()
             return None
-        for subject, result in unpack(batch.results):
-            self._ledger.add(subject, result)
+        for subject, packed in batch.results.items():
+            self._ledger.add_packed(subject, packed)
         self._ledger.add_starts(batch.starts)
         for entry in batch.log:
             self._ledger.log.warning("%s: %s", self.node.name, entry)

@@ -1,6 +1,7 @@
 """The account of one run: its devices, its cases and every result so far."""
 
 import logging
+import operator
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from datetime import UTC, datetime
 from typing import Protocol, TypeVar
 
 from gpuvet.controller.judge.attempts import counted_measurements
+from gpuvet.controller.ledger.arrivals import Arrival, Arrivals
 from gpuvet.controller.ledger.sharing import Sharing
 from gpuvet.errors import GpuvetError
 from gpuvet.schemas.checks import AnySpec
@@ -18,6 +20,7 @@ from gpuvet.schemas.device import DeviceInfo, DeviceKind
 from gpuvet.schemas.drill import Drill
 from gpuvet.schemas.findings import Code
 from gpuvet.schemas.health import Snapshot
+from gpuvet.schemas.packing import unpack
 from gpuvet.schemas.plan import Plan
 from gpuvet.schemas.result import UNAVAILABLE, CaseResult, DeviceRecord, NodeRecord, Observation, RunInfo, RunResults
 from gpuvet.schemas.suite import Case, Suite, name_cases
@@ -73,7 +76,7 @@ class Ledger:
         self._on_node: defaultdict[str, list[str]] = defaultdict(list)
         self._sharing = Sharing()
         self._lost_nodes: dict[str, Observation] = {}
-        self._new_results: deque[tuple[str, CaseResult]] = deque()
+        self._new_results: deque[Arrival] = deque()
         self._has_news, self._has_trouble = threading.Event(), threading.Event()
         self._new_starts: deque[tuple[str, Snapshot]] = deque()
 
@@ -144,18 +147,31 @@ class Ledger:
 
     def add(self, subject: str, result: CaseResult) -> None:
         """The case's scope says whether the subject is a device's id or a node's name."""
+        self._tell(Arrival(subject, [self._entered(subject, result)]))
+
+    def add_packed(self, subject: str, packed: bytes) -> None:
+        sent = unpack(packed)
+        entered = [self._entered(subject, result) for result in sent]
+        is_unchanged = all(map(operator.is_, sent, entered))
+        self._tell(Arrival(subject, entered, packed if is_unchanged else None))
+
+    def _entered(self, subject: str, result: CaseResult) -> CaseResult:
+        """With the number of its attempt."""
         of_node = result.case in self._node_cases
         attempt = (self.node_tallies if of_node else self.tallies)[subject].add(result)
         if attempt != result.attempt:
             result = result.model_copy(update={"attempt": attempt})
         (self._node_results if of_node else self._results)[subject].append(self._sharing.shared(result))
-        self._new_results.append((subject, result))
-        if not self._has_news.is_set():
-            self._has_news.set()
-        if not result.is_routine:
-            self._has_trouble.set()
         if result.status in UNAVAILABLE:
             self.unavailable.add(subject)
+        return result
+
+    def _tell(self, arrival: Arrival) -> None:
+        self._new_results.append(arrival)
+        if not self._has_news.is_set():
+            self._has_news.set()
+        if not all(result.is_routine for result in arrival.results):
+            self._has_trouble.set()
 
     def describe(self, infos: Mapping[str, DeviceInfo]) -> None:
         """For what is learnt of devices only after the census."""
@@ -200,7 +216,7 @@ class Ledger:
             self.flush()
 
     def flush(self) -> None:
-        starts, results = _drained(self._new_starts), _drained(self._new_results)
+        starts, results = _drained(self._new_starts), Arrivals(_drained(self._new_results))
         for listener in self.listeners:
             if starts:
                 listener.claimed(starts)

@@ -1,6 +1,7 @@
 """What a run has done so far, written as it happens, so that it can be resumed."""
 
 import fcntl
+import functools
 import json
 import sqlite3
 from collections import defaultdict
@@ -11,15 +12,22 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from gpuvet.controller.ledger.arrivals import Arrival, Arrivals
 from gpuvet.controller.ledger.sharing import Sharing
 from gpuvet.controller.store.database import Database, StoreError
 from gpuvet.controller.store.events import last_seq
 from gpuvet.schemas.checks import STORED
 from gpuvet.schemas.device import DeviceKind
 from gpuvet.schemas.health import Snapshot
+from gpuvet.schemas.packing import unpack
 from gpuvet.schemas.plan import Plan
 from gpuvet.schemas.result import CaseResult, DeviceRecord, NodeRecord, RunInfo
 from gpuvet.schemas.suite import Case
+
+
+@functools.cache
+def _census() -> TypeAdapter[list[DeviceRecord]]:
+    return TypeAdapter(list[DeviceRecord])
 
 
 @dataclass
@@ -37,7 +45,7 @@ class Journal:
             results = self._results(connection, "device")
         if row["plan"] is None:
             raise StoreError(f"run {self.run_id} has finished, so there is nothing to resume")
-        census = TypeAdapter(list[DeviceRecord]).validate_json(row["census"] or "[]")
+        census = _census().validate_json(row["census"] or "[]")
         devices = [device.model_copy(update={"results": tuple(results[device.id])}) for device in census]
         return Plan.model_validate_json(row["plan"], context=STORED), RunInfo.model_validate_json(row["info"]), devices
 
@@ -60,32 +68,33 @@ class Journal:
 
     def _results(self, connection: sqlite3.Connection, subject: str) -> defaultdict[str, list[CaseResult]]:
         query = "SELECT device, result FROM results WHERE run = ? AND subject = ? ORDER BY rowid"
-        results, sharing = defaultdict(list), Sharing()
-        for name, result in connection.execute(query, [self.run_id, subject]):
-            results[name].append(sharing.shared(CaseResult.model_validate_json(result)))
+        results, sharing = defaultdict[str, list[CaseResult]](list), Sharing()
+        for name, kept in connection.execute(query, [self.run_id, subject]):
+            its = unpack(kept) if isinstance(kept, bytes) else [CaseResult.model_validate_json(kept)]
+            results[name] += map(sharing.shared, its)
         return results
 
     def opened(self, kind: DeviceKind, devices: Sequence[DeviceRecord], cases: Sequence[Case]) -> None:
         self._node_cases = {case.id for case in cases if case.scope == "node"}
-        census = TypeAdapter(list[DeviceRecord]).dump_json(
-            [device.model_copy(update={"results": ()}) for device in devices]
-        )
+        census = _census().dump_json([device.model_copy(update={"results": ()}) for device in devices])
         statement = "UPDATE runs SET census = ?, info = json_set(info, '$.device_kind', ?) WHERE id = ?"
         self._write(statement, [(census.decode(), kind, self.run_id)])
 
     def received(self, results: Sequence[tuple[str, CaseResult]]) -> None:
-        rows = (
-            (self.run_id, name, result.model_dump_json(exclude_defaults=True), subject)
-            for name, result in results
-            for subject in ["node" if result.case in self._node_cases else "device"]
-        )
-        self._write("INSERT INTO results VALUES (?, ?, ?, ?)", rows)
+        parts = results.parts if isinstance(results, Arrivals) else [Arrival(name, [one]) for name, one in results]
+        self._write("INSERT INTO results VALUES (?, ?, ?, ?)", (row for part in parts for row in self._rows(part)))
+
+    def _rows(self, arrival: Arrival) -> list[tuple[str | bytes, ...]]:
+        name, results, packed = arrival
+        subject = "node" if results[0].case in self._node_cases else "device"
+        kept = [packed] if packed else [result.model_dump_json(exclude_defaults=True) for result in results]
+        return [(self.run_id, name, one, subject) for one in kept]
 
     def claimed(self, starts: Sequence[tuple[str, Snapshot]]) -> None:
         rows = [(self.run_id, device_id, snapshot.model_dump_json()) for device_id, snapshot in starts]
         self._write("INSERT OR REPLACE INTO starts VALUES (?, ?, ?)", rows)
 
-    def _write(self, statement: str, rows: Iterable[tuple[str, ...]]) -> None:
+    def _write(self, statement: str, rows: Iterable[tuple[str | bytes, ...]]) -> None:
         try:
             with self.database.transaction(write=True) as connection:
                 connection.executemany(statement, rows)
