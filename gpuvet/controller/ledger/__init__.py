@@ -20,6 +20,7 @@ from gpuvet.schemas.device import DeviceInfo, DeviceKind
 from gpuvet.schemas.drill import Drill
 from gpuvet.schemas.findings import Code
 from gpuvet.schemas.health import Snapshot
+from gpuvet.schemas.measures import Metric
 from gpuvet.schemas.packing import unpack
 from gpuvet.schemas.plan import Plan
 from gpuvet.schemas.result import UNAVAILABLE, CaseResult, DeviceRecord, NodeRecord, Observation, RunInfo, RunResults
@@ -228,9 +229,12 @@ class Ledger:
         results = self._results[device.id]
         return self.run.free_only and len(results) == 1 and results[0].status == "busy" and not results[0].xids
 
+    def metrics_of(self, cases: Sequence[Case]) -> dict[str, Metric]:
+        return {key: metric for case in cases for key, metric in self._metrics[case.id].items()}
+
     def results(self, interrupted: bool = False, cases: Sequence[Case] | None = None) -> RunResults:
         """Of every case, or of some."""
-        metrics = {key: metric for case in cases or self.cases for key, metric in self._metrics[case.id].items()}
+        metrics = self.metrics_of(cases or self.cases)
         wanted = cases and {case.id for case in cases}
 
         def filled(record: Record, every: list[CaseResult]) -> Record:

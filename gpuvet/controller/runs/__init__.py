@@ -126,7 +126,8 @@ def carry_out(
         def suspects(cases: Sequence[Case]) -> dict[str, set[str]]:
             nonlocal past
             results = ledger.results(cases=cases)
-            past = past or history(results)
+            # It is read once, so it must have the peers' figures for the later stages too.
+            past = past or history(results.model_copy(update={"metrics": ledger.metrics_of(ledger.cases)}))
             return find_suspects(results, plan.baseline, past, floors)
 
         interrupted = by_signal = False
