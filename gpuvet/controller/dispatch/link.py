@@ -1,6 +1,7 @@
 """The controller's end of one node's supervisor."""
 
 import asyncio
+import pickle
 from typing import Any, Protocol
 
 import ray
@@ -38,7 +39,7 @@ class RayChannel:
         settings = self._settings
         seconds = settings.heartbeat_seconds + (SILENCE_SECONDS if self._has_answered else settings.startup_timeout)
         try:
-            batch: Batch = await answer(self._actor.call.remote(order), seconds)
+            batch: Batch = pickle.loads(await answer(self._actor.call_pickled.remote(pickle.dumps(order)), seconds))
         except TimeoutError:
             raise self._lost(f"its supervisor was silent for {seconds:.0f} s") from None
         except ray.exceptions.RayTaskError as error:
