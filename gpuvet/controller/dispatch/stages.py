@@ -16,6 +16,10 @@ FindSuspects = Callable[[Sequence[Case]], Mapping[str, set[str]]]
 """By device, those of the cases in which it looks slow so far."""
 
 
+def _measures_speed(case: Case) -> bool:
+    return any(metric.better for metric in case.spec.metrics(case.id))
+
+
 class Stages:
     def __init__(self, ledger: Ledger, links: Mapping[str, Link], find_suspects: FindSuspects) -> None:
         self._ledger, self._links, self._find_suspects = ledger, links, find_suspects
@@ -33,7 +37,7 @@ class Stages:
             [case for case in self._ledger.cases if case.spec.stage == stage] for stage in ("alone", "together", "last")
         )
         await self._each_alone(alone)
-        await self._retest([case for case in alone if case.scope == "device"])
+        await self._retest([case for case in alone if case.scope == "device" and _measures_speed(case)])
         groups = Together(self._ledger, self._links, self._groups, self._suspects)
         for case in together:
             self._ledger.log.info("starting %s", case.id)

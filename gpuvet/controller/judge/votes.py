@@ -21,9 +21,10 @@ def ballots(devices: Iterable[DeviceRecord]) -> dict[Software, dict[str, dict[st
     """By software, digest key and device: the digests of all its attempts."""
     cast: dict[Software, dict[str, dict[str, set[str]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(set)))
     for device in devices:
+        software = tuple(sorted(device.info.software.items()))
         for result in device.results:
             for name, digest in result.digests.items():
-                cast[tuple(sorted(device.info.software.items()))][metric_key(result.case, name)][device.id].add(digest)
+                cast[software][metric_key(result.case, name)][device.id].add(digest)
     return cast
 
 

@@ -3,11 +3,14 @@
 import json
 import sqlite3
 
+from pydantic import TypeAdapter
+
 from gpuvet.schemas.history import EARLIEST_RUNS, LATEST_RUNS, History
 from gpuvet.schemas.report import Report
 from gpuvet.schemas.result import DeviceRecord, NodeRecord, RunInfo, RunResults
 
 Series = dict[str, list[float]]
+_SERIES = TypeAdapter(Series)  # For so many numbers, `json` takes several times as long.
 
 
 def read_trends(connection: sqlite3.Connection, results: RunResults) -> History:
@@ -29,7 +32,8 @@ def extend_trends(connection: sqlite3.Connection, report: Report) -> None:
                     earliest[key].append(value)
                 else:
                     latest[key] = [*latest.get(key, []), value][-LATEST_RUNS:]
-            row = [device.id, _context(device, report.run), json.dumps(earliest), json.dumps(latest), driver]
+            series = (_SERIES.dump_json(earliest).decode(), _SERIES.dump_json(latest).decode())
+            row = [device.id, _context(device, report.run), *series, driver]
             connection.execute("INSERT OR REPLACE INTO trends VALUES (?, ?, ?, ?, ?)", row)
 
 
@@ -50,4 +54,6 @@ def _context(device: DeviceRecord, run: RunInfo) -> str:
 def _trend(connection: sqlite3.Connection, device: DeviceRecord, run: RunInfo) -> tuple[Series, Series, str | None]:
     query = "SELECT earliest, latest, driver FROM trends WHERE device = ? AND context = ?"
     row = connection.execute(query, [device.id, _context(device, run)]).fetchone()
-    return (json.loads(row[0]), json.loads(row[1]), row[2]) if row else ({}, {}, device.info.driver)
+    if row is None:
+        return {}, {}, device.info.driver
+    return _SERIES.validate_json(row[0]), _SERIES.validate_json(row[1]), row[2]
