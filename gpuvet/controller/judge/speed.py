@@ -65,7 +65,8 @@ class CohortSpeed:
 
     def _judge_metric(self, key: str, column: Values) -> None:
         metric = self.metrics[key]
-        metric = metric.model_copy(update={"margins": margins_for(metric, self._on_cpu)})
+        if self._on_cpu:
+            metric = metric.model_copy(update={"margins": margins_for(metric, on_cpu=True)})
         usable = np.isfinite(column) & (column > 0)
         self._note_unusable(key, metric, column, usable)
         rows, values = np.flatnonzero(usable), column[usable]

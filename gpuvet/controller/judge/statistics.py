@@ -64,7 +64,10 @@ def find_split(values: Values, metric: Metric) -> Split | None:
     cuts = np.arange(max(smallest, min(MIN_PEERS, (count + 1) // 2)), count - smallest + 1)
     if len(cuts) == 0:
         return None
-    best_first = np.sort(values)[:: sign(metric.better)]
+    ordered = np.sort(values)
+    if ordered[-1] - ordered[0] < min(metric.margins.warn, metric.margins.fail) * ordered[0]:
+        return None
+    best_first = ordered[:: sign(metric.better)]
     # A gap as wide as the fail margin parts two groups, however scattered the slower one is.
     gaps = np.abs(best_first[cuts] / best_first[cuts - 1] - 1)
     if len(wide := cuts[gaps >= metric.margins.fail]):
