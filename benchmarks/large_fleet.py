@@ -91,6 +91,7 @@ class SupervisorDouble:
                 owed = [(self.name, case) for case in order.node_cases]
                 its = ([(one, case) for case in cases] for one, cases in order.device_cases.items())
                 owed += filter(None, chain(*zip_longest(*its)))  # The devices keep in step.
+                owed += [(self.name, case) for case in order.read_again]
                 size = max(8, -(-len(owed) // self.most_batches))
                 self.waiting = [owed[start : start + size] for start in range(0, len(owed), size)]
         if not self.waiting:

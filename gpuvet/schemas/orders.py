@@ -80,7 +80,7 @@ class Assign:
 
 @dataclass(frozen=True)
 class Work:
-    """Run the node's own cases, and then each device's."""
+    """Run the node's own cases, then each device's, and last those to be read again."""
 
     node_cases: Sequence[str]
     device_cases: dict[str, Sequence[str]]
@@ -89,7 +89,7 @@ class Work:
     retest: bool = False
     """Once more, in a fresh process, although they are done."""
     read_again: Sequence[str] = ()
-    """Those of the node's cases that have run once."""
+    """Cases of the node that have run once."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ import asyncio
 import copy
 from types import SimpleNamespace
 
+import pytest
+
 from gpuvet.agent.outcome import NoResult
 from gpuvet.agent.supervisor import Supervisor
 from gpuvet.controller.dispatch.discovery import Discovery
@@ -105,6 +107,21 @@ def test_devices_that_share_a_host_link_take_turns():
 def test_health_looks_back_on_everything_else():
     workers, _ = campaign("{kind: health}, {kind: collective, span: node}, {kind: memory}")
     assert workers[0].log == ["memory", "collective", "health"]
+
+
+@pytest.mark.parametrize("last", ["", ", {kind: health}"])
+def test_a_node_is_read_before_and_after_all_the_work_of_its_devices(monkeypatch, last):
+    seen = []
+
+    async def look(case, node, log):
+        seen.append((node.name, "first" if node.is_first_look else "again"))
+        return CaseResult(case=case.id, status="ok")
+
+    monkeypatch.setattr("gpuvet.agent.node.child.run_case", look)
+    checks = "{kind: gpu_state}, {kind: memory}, {kind: collective, span: node}" + last
+    campaign(checks, lambda worker: seen.append((worker.node, "device")) or {})
+    for name in ("n0", "n1"):
+        assert [what for node, what in seen if node == name] == ["first", *["device"] * (9 if last else 6), "again"]
 
 
 def test_a_slow_device_is_measured_again_in_a_fresh_process_before_it_fails():

@@ -31,9 +31,7 @@ class NodeWork:
             agents[device_id].at_start = snapshot
 
     async def work(self, order: Work) -> None:
-        for case in map(self._cases.__getitem__, order.node_cases):
-            node = Node(self._settings.node, case.deadline(self._settings.timeout), case.id not in order.read_again)
-            self._outbox.add(node.name, await child.run_case(case, node, self._outbox.note))
+        await self._look(order.node_cases, is_first=True)
         room = asyncio.Semaphore(order.at_once)
         await asyncio.gather(
             *(
@@ -41,6 +39,12 @@ class NodeWork:
                 for device_id, cases in order.device_cases.items()
             )
         )
+        await self._look(order.read_again, is_first=False)
+
+    async def _look(self, cases: Sequence[str], is_first: bool) -> None:
+        for case in map(self._cases.__getitem__, cases):
+            node = Node(self._settings.node, case.deadline(self._settings.timeout), is_first)
+            self._outbox.add(node.name, await child.run_case(case, node, self._outbox.note))
 
     async def _work_through(
         self, agent: PinnedAgent, cases: Sequence[str], tally: Tally, room: asyncio.Semaphore, retest: bool

@@ -16,10 +16,6 @@ FindSuspects = Callable[[Sequence[Case]], Mapping[str, set[str]]]
 """By device, those of the cases in which it looks slow so far."""
 
 
-def _measures_speed(case: Case) -> bool:
-    return any(metric.better for metric in case.spec.metrics(case.id))
-
-
 class Stages:
     def __init__(self, ledger: Ledger, links: Mapping[str, Link], find_suspects: FindSuspects) -> None:
         self._ledger, self._links, self._find_suspects = ledger, links, find_suspects
@@ -37,29 +33,26 @@ class Stages:
             [case for case in self._ledger.cases if case.spec.stage == stage] for stage in ("alone", "together", "last")
         )
         await self._each_alone(alone)
-        await self._retest([case for case in alone if case.scope == "device" and _measures_speed(case)])
+        await self._retest(list(filter(self._measures_speed, alone)))
         groups = Together(self._ledger, self._links, self._groups, self._suspects)
         for case in together:
             self._ledger.log.info("starting %s", case.id)
             await groups.run(case, {name: self._fit(ids) for name, ids in self._devices.items()})
-        await self._each_alone(last)
-        if self._ledger.plan.suite.loads_devices:
-            await self._read_again([case.id for case in alone if getattr(case.spec, "reads_again", False)])
+        read_again = [case.id for case in alone if getattr(case.spec, "reads_again", False)]
+        await self._each_alone(last, read_again if self._ledger.plan.suite.loads_devices else ())
 
-    async def _read_again(self, cases: Sequence[str]) -> None:
-        def owed(name: str) -> list[str]:
-            return [case for case in cases if self._ledger.node_tallies[name].finished.get(case) == 1]
+    def _measures_speed(self, case: Case) -> bool:
+        return case.scope == "device" and any(metric.better for metric in self._ledger.metrics_of([case]).values())
 
-        orders = {name: Work(its, {}, {}, 0, read_again=its) for name in self._devices if (its := owed(name))}
-        await asyncio.gather(*(self._links[name].order(order) for name, order in orders.items()))
-
-    async def _each_alone(self, cases: Sequence[Case]) -> None:
+    async def _each_alone(self, cases: Sequence[Case], read_again: Sequence[str] = ()) -> None:
         of_nodes, of_devices = ([case.id for case in cases if case.scope == scope] for scope in ("node", "device"))
         self._ledger.log.info("starting %d cases on each node and %d on each device", len(of_nodes), len(of_devices))
 
         async def work(name: str) -> None:
-            own = [case for case in of_nodes if not self._ledger.node_tallies[name].is_done(case)]
-            await self._work(name, own, dict.fromkeys(self._fit(self._devices[name]) if of_devices else (), of_devices))
+            tally, fit = self._ledger.node_tallies[name], self._fit(self._devices[name]) if of_devices else ()
+            own = [case for case in of_nodes if not tally.is_done(case)]
+            again = [case for case in read_again if tally.finished.get(case) == 1]
+            await self._work(name, own, dict.fromkeys(fit, of_devices), read_again=again)
 
         await asyncio.gather(*map(work, self._devices))
 
@@ -71,11 +64,18 @@ class Stages:
 
         await asyncio.gather(*(self._work(name, (), again(ids), retest=True) for name, ids in self._devices.items()))
 
-    async def _work(self, name: str, own: Sequence[str], cases: dict[str, Sequence[str]], retest: bool = False) -> None:
-        if own or cases:
+    async def _work(
+        self,
+        name: str,
+        own: Sequence[str],
+        cases: dict[str, Sequence[str]],
+        retest: bool = False,
+        read_again: Sequence[str] = (),
+    ) -> None:
+        if own or cases or read_again:
             async with self._limit.room(len(cases), 1) as at_once:
                 tallies = {device_id: self._ledger.tallies[device_id] for device_id in cases}
-                await self._links[name].order(Work(own, cases, tallies, at_once, retest))
+                await self._links[name].order(Work(own, cases, tallies, at_once, retest, read_again))
 
     async def _suspects(self, cases: Sequence[Case]) -> defaultdict[str, set[str]]:
         """Those that have had only one attempt."""
