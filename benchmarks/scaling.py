@@ -159,11 +159,9 @@ def main(nodes: str = "1,2,4,8", repeats: int = 3, pace: float = 0, light_nodes:
         with doubled_agents(pace, light_nodes):
             for size in sizes:
                 measured = [one_run(cluster.address, size, store) for _ in range(repeats)]
-                cpu, wall = map(median, zip(*measured, strict=True))
-                print(
-                    f"{8 * size} devices: {1000 * cpu / (8 * size):.1f} ms of CPU a device, wall {wall:.0f} s",
-                    flush=True,
-                )
+                each, wall = [1000 * cpu / (8 * size) for cpu, _ in measured], median(wall for _, wall in measured)
+                cost = f"{median(each):.1f} ms of CPU a device ({min(each):.1f} to {max(each):.1f})"
+                print(f"{8 * size} devices: {cost}, wall {wall:.0f} s", flush=True)
 
 
 if __name__ == "__main__":
