@@ -32,7 +32,7 @@ from gpuvet.schemas.plan import Selection
 from gpuvet.schemas.result import CaseResult
 from gpuvet.schemas.suite import Case
 from tests.loopback_cluster import LoopbackCluster
-from tests.simulation import Machine, described_result, device_info, h100_node, simulated_cluster
+from tests.simulation import described_result, device_info, h100_node
 from tests.simulation.machine import this_machine
 
 
@@ -121,15 +121,14 @@ def doubled_agents(pace: float, light_nodes: bool) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def on_other_cores(folder: str, machines: list[Machine]) -> Iterator[LoopbackCluster]:
+def grow(cluster: LoopbackCluster, size: int, folder: str, cores: list[int]) -> None:
     """A real controller has its own machine. Where cores are to spare, the nodes at least keep off its two."""
-    cores = sorted(os.sched_getaffinity(0))
     own, others = (cores[:2], cores[2:]) if len(cores) >= 8 else (cores, cores)
     os.sched_setaffinity(0, others)
-    with simulated_cluster(folder, *machines) as cluster:
-        os.sched_setaffinity(0, own)
-        yield cluster
+    for number in range(len(cluster.names), size):
+        machine = h100_node(f"n{number + 1}")
+        cluster.start(machine.name, gpus=None, env=machine.install(folder))
+    os.sched_setaffinity(0, own)
 
 
 def one_run(address: str, nodes: int, store: Store) -> tuple[float, float]:
@@ -142,26 +141,26 @@ def one_run(address: str, nodes: int, store: Store) -> tuple[float, float]:
     return time.process_time() - cpu, time.perf_counter() - wall
 
 
+def show(devices: int, measured: list[tuple[float, float]]) -> None:
+    each, wall = [1000 * cpu / devices for cpu, _ in measured], median(wall for _, wall in measured)
+    cost = f"{median(each):.1f} ms of CPU a device ({min(each):.1f} to {max(each):.1f})"
+    print(f"{devices} devices: {cost}, wall {wall:.0f} s", flush=True)
+
+
 def main(nodes: str = "1,2,4,8", repeats: int = 3, pace: float = 0, light_nodes: bool = False) -> None:
     """With a pace of 1 each case takes as long as on an H100; with 0 it is answered at once."""
-    sizes = [int(size) for size in nodes.split(",")]
-    machines = [h100_node(f"n{number + 1}") for number in range(max(sizes))]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        on_other_cores(folder, machines) as cluster,
-        environment(cluster.env),
-        cluster_for(Selection(address=cluster.address), 180),
-    ):
-        store = Store(Path(folder, "store"))
-        with doubled_agents(0, light_nodes):
-            # Imports, schemas and the readings of light nodes are paid for once.
-            one_run(cluster.address, max(sizes) if light_nodes else 1, store)
-        with doubled_agents(pace, light_nodes):
-            for size in sizes:
-                measured = [one_run(cluster.address, size, store) for _ in range(repeats)]
-                each, wall = [1000 * cpu / (8 * size) for cpu, _ in measured], median(wall for _, wall in measured)
-                cost = f"{median(each):.1f} ms of CPU a device ({min(each):.1f} to {max(each):.1f})"
-                print(f"{8 * size} devices: {cost}, wall {wall:.0f} s", flush=True)
+    cores = sorted(os.sched_getaffinity(0))
+    with tempfile.TemporaryDirectory() as folder, LoopbackCluster() as cluster:
+        grow(cluster, 1, folder, cores)
+        with environment(cluster.env), cluster_for(Selection(address=cluster.address), 180):
+            # A cluster and a store of each size, so that no figure depends on which other sizes are measured.
+            for size in sorted(set(map(int, nodes.split(",")))):
+                grow(cluster, size, folder, cores)
+                store = Store(Path(folder, f"store-{size}"))
+                with doubled_agents(0, light_nodes):
+                    one_run(cluster.address, size, store)  # Imports, schemas and light nodes' readings are paid once.
+                with doubled_agents(pace, light_nodes):
+                    show(8 * size, [one_run(cluster.address, size, store) for _ in range(repeats)])
 
 
 if __name__ == "__main__":
