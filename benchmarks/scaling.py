@@ -33,6 +33,7 @@ from gpuvet.schemas.result import CaseResult
 from gpuvet.schemas.suite import Case
 from tests.loopback_cluster import LoopbackCluster
 from tests.simulation import described_result, device_info, h100_node
+from tests.simulation.cluster import add_node
 from tests.simulation.machine import this_machine
 
 
@@ -126,8 +127,7 @@ def grow(cluster: LoopbackCluster, size: int, folder: str, cores: list[int]) -> 
     own, others = (cores[:2], cores[2:]) if len(cores) >= 8 else (cores, cores)
     os.sched_setaffinity(0, others)
     for number in range(len(cluster.names), size):
-        machine = h100_node(f"n{number + 1}")
-        cluster.start(machine.name, gpus=None, env=machine.install(folder))
+        add_node(cluster, folder, h100_node(f"n{number + 1}"))
     os.sched_setaffinity(0, own)
 
 
