@@ -151,6 +151,23 @@ def test_a_full_disk_is_a_clear_error_and_corrupts_nothing(store):
     assert saved(store, [700], day=2).verdict == "pass"
 
 
+def test_a_database_that_is_kept_open_holds_no_lock_and_no_half_of_a_change(store):
+    database = store.journal(saved(store, [700]).run.id).database
+    with database.kept_open(), closing(sqlite3.connect(database.path, timeout=0, isolation_level=None)) as other:
+        with pytest.raises(StoreError, match="no such table"), database.transaction(write=True) as connection:
+            connection.execute("UPDATE runs SET suite = 'half'")
+            connection.execute("DELETE FROM nowhere")
+        assert saved(store, [700], day=1).verdict == "pass"
+        other.execute("UPDATE runs SET suite = suite || '!'")
+        assert {run.suite for run in store.runs()} == {"health!"}
+        with database.transaction() as first:
+            pass
+        with database.transaction() as second:
+            assert second is first
+    with pytest.raises(sqlite3.ProgrammingError, match="closed"):
+        first.execute("SELECT 1")
+
+
 def test_a_newer_or_damaged_store_is_refused_and_left_alone(store, cli):
     path = store.folder / "history.sqlite"
     with closing(sqlite3.connect(path)) as database:

@@ -100,7 +100,7 @@ def carry_out(
 ) -> Finished:
     """Do what the run still lacks. After Ctrl-C the report is partial, and says so."""
     enter_killed_runs(store)
-    with journal.held(), run_log(store.log_path(journal.run_id), verbose) as log:
+    with journal.held(), journal.database.kept_open(), run_log(store.log_path(journal.run_id), verbose) as log:
         plan, run, devices = journal.load()
         run = run.model_copy(update={"resumed": bool(devices)})
         journal.begin_sitting(run.resumed)

@@ -3,8 +3,9 @@
 import shutil
 import sqlite3
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gpuvet.controller.store.tables import STEPS
@@ -29,6 +30,7 @@ class Database:
         """`fill_in` completes a migration from the version that it is given."""
         self.path, self._file, self._fill_in = path, path, fill_in
         self._refusal: StoreError | None = None
+        self._idle: deque[sqlite3.Connection] | None = None
         with self.transaction() as connection:
             version = connection.execute("PRAGMA user_version").fetchone()[0]
         if version > FORMAT_VERSION:
@@ -65,17 +67,38 @@ class Database:
             connection.execute(f"PRAGMA user_version = {max(version, FORMAT_VERSION)}")
 
     @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """Meanwhile connections are used again, since each new one reads the schema. An idle one holds no lock."""
+        self._idle = idle = deque()
+        try:
+            yield
+        finally:
+            self._idle = None
+            for connection in idle:
+                connection.close()
+
+    def _connection(self) -> sqlite3.Connection:
+        with suppress(IndexError):
+            return (self._idle or deque()).pop()
+        connection = sqlite3.connect(self._file, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+        connection.row_factory = sqlite3.Row
+        connection.execute("PRAGMA foreign_keys = ON")
+        return connection
+
+    @contextmanager
     def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
         """All or nothing. The default rollback journal is used because WAL is unsafe on network file systems."""
         if write and self._refusal:
             raise self._refusal
         try:
-            with closing(sqlite3.connect(self._file, _LOCK_WAIT_SECONDS, isolation_level=None)) as connection:
-                connection.row_factory = sqlite3.Row
-                connection.execute("PRAGMA foreign_keys = ON")
+            with ExitStack() as ending:
+                ending.callback((connection := self._connection()).close)  # Which rolls back.
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield connection
                 connection.execute("COMMIT")
+                if (idle := self._idle) is not None:
+                    idle.append(connection)
+                    ending.pop_all()
         except sqlite3.Error as error:
             advice = _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "free some space")
             raise StoreError(f"{self.path}: {error}; {advice} or choose another --store") from None
