@@ -48,16 +48,15 @@ class RayNode:
 async def find_nodes(wanted: Collection[str], timeout: float) -> list[RayNode]:
     """The wanted nodes, or all. Others are asked only for their names, and only until each wanted one is found."""
     nodes = [_node(entry) for entry in await asyncio.to_thread(ray.nodes) if entry["Alive"]]
-    task = ray.remote(num_cpus=0, max_retries=0)(_greeting())
 
     def is_wanted(node: RayNode) -> bool:
         return not wanted or node.name in wanted or node.long_name in wanted
 
     asked = [node for node in nodes if is_wanted(node)]
-    await asyncio.gather(*(_greet(node, task, timeout) for node in asked))
+    await asyncio.gather(*(_greet(node, timeout) for node in asked))
     if unfound := set(wanted) - {name for node in asked for name in (node.name, node.long_name)}:
         unnamed = [node for node in nodes if node.name == node.hostname and not is_wanted(node)]
-        greetings = [asyncio.create_task(_greet(node, task, timeout)) for node in unnamed]
+        greetings = [asyncio.create_task(_greet(node, timeout)) for node in unnamed]
         try:
             for greeting in asyncio.as_completed(greetings):
                 node = await greeting
@@ -116,8 +115,11 @@ def _greeting() -> Callable[[], tuple[str | None, str | None, bool, bool, bool]]
     return greet
 
 
-async def _greet(node: RayNode, task: Any, timeout: float) -> RayNode:
-    call = task.options(label_selector={NODE_ID_LABEL: node.id}).remote()
+_GREETING: Any = ray.remote(num_cpus=0, max_retries=0)(_greeting())
+
+
+async def _greet(node: RayNode, timeout: float) -> RayNode:
+    call = _GREETING.options(label_selector={NODE_ID_LABEL: node.id}).remote()
     try:
         name, node.problem, node.may_have_gpus, node.lacks_gpuvet, node.empties_masks = await answer(call, timeout)
     except TimeoutError:
