@@ -19,7 +19,7 @@ from gpuvet.schemas.result import Observation
 # However large the fleet, the controller gets about this many routine answers a second.
 ANSWERS_A_SECOND = 50
 # One node's progress is watched as it comes. The more nodes there are, the longer routine results wait.
-SHORTEST_BATCH_SECONDS, FLEET_BATCH_SECONDS, SHORTEST_HEARTBEAT_SECONDS = 0.25, 30, 10
+SHORTEST_BATCH_SECONDS, FLEET_BATCH_SECONDS, SHORTEST_HEARTBEAT_SECONDS = 1, 30, 10
 
 
 class Discovery:

@@ -29,7 +29,7 @@ from gpuvet.schemas.tally import Tally
 from gpuvet.schemas.units import plural
 
 # Routine results wait this long for each node of the run, and no longer than the second.
-ANNOUNCE_SECONDS, LONGEST_ANNOUNCE_SECONDS = 0.5, 10
+ANNOUNCE_SECONDS, LONGEST_ANNOUNCE_SECONDS = 1, 10
 _STAGES = ("alone", "together", "last")
 T = TypeVar("T")
 Record = TypeVar("Record", DeviceRecord, NodeRecord)

@@ -69,7 +69,7 @@ class Database:
     @contextmanager
     def kept_open(self) -> Iterator[None]:
         """Meanwhile connections are used again, since each new one reads the schema. An idle one holds no lock."""
-        self._idle = idle = deque()
+        self._idle = idle = deque[sqlite3.Connection]()
         try:
             yield
         finally:
