@@ -9,6 +9,7 @@ import asyncio
 import hashlib
 import json
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -144,7 +145,8 @@ def one_run(address: str, nodes: int, store: Store) -> tuple[float, float]:
 def show(devices: int, measured: list[tuple[float, float]]) -> None:
     each, wall = [1000 * cpu / devices for cpu, _ in measured], median(wall for _, wall in measured)
     cost = f"{median(each):.1f} ms of CPU a device ({min(each):.1f} to {max(each):.1f})"
-    print(f"{devices} devices: {cost}, wall {wall:.0f} s", flush=True)
+    # While a cluster is joined, sys.stdout leads to standard error.
+    print(f"{devices} devices: {cost}, wall {wall:.0f} s", file=sys.__stdout__, flush=True)
 
 
 def main(nodes: str = "1,2,4,8", repeats: int = 3, pace: float = 0, light_nodes: bool = False) -> None:
