@@ -237,6 +237,25 @@ def test_a_lone_device_is_held_to_its_cohorts_recent_results(store):
     )
 
 
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize(("rate", "verdict"), [(600, "fail"), (655, "warn"), (680, "pass"), (800, "pass")])
+def test_nodes_whose_cards_are_all_equally_slow_are_not_their_own_norm(store, nodes, rate, verdict):
+    ran(store, [card(number, 700) for number in range(16, 40)], scope="fleet")
+    report = ran(store, [rate] * 8 * nodes, scope="repaired")
+    assert set(verdicts(report)) == {verdict}
+    assert report.verdict == verdict
+
+
+def test_slower_stored_peers_excuse_no_card_of_a_fast_node(store):
+    ran(store, [card(number, 620) for number in range(16, 40)], scope="fleet")
+    assert verdicts(ran(store, [620] + [700] * 7, scope="repaired")) == ["fail"] + ["pass"] * 7
+
+
+def test_a_few_fast_stored_cards_do_not_condemn_a_node(store):
+    ran(store, [card(number, 800) for number in (16, 17)], scope="two cards")
+    assert ran(store, [700] * 8, scope="repaired").verdict == "pass"
+
+
 def test_a_card_with_fewer_sms_does_not_hide_in_a_cohort_of_its_own():
     report = judged([card(0, 700, sm_count=120), *(card(number, 700) for number in range(1, 8))])
     assert (verdicts(report), "120 SMs" in report.devices[0].findings[0].message) == (["fail"] + ["pass"] * 7, True)

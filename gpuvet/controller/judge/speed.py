@@ -75,7 +75,7 @@ class CohortSpeed:
         one_group = metric.least_nodes > 1 and len({self.devices[row].node for row in rows}) < metric.least_nodes
         lately = self.recent.norms.get(key) if self.recent.nodes >= metric.least_nodes else None
         comparison = Comparison(
-            peers=(None if one_group else self._peers(key, metric, values)) or lately,
+            peers=_held_to(None if one_group else self._peers(key, metric, values), lately, metric),
             baseline=self.norms.get(key),
             floor=self._floor(metric),
         )
@@ -194,6 +194,13 @@ class CohortSpeed:
         elif not self._on_cpu and alone:
             message = f"no floor, peers or baseline for {plural(len(alone), 'measurement')}: {listing(alone, 3)}"
             self.found.of_run.append(finding(Code.NO_FLOOR, message, action="Give a baseline."))
+
+
+def _held_to(present: Norm | None, stored: Norm | None, metric: Metric) -> Norm | None:
+    """One fault can slow all devices of a node alike, so faster stored peers set the norm, as in a split fleet."""
+    if present and stored and stored.count >= MIN_PEERS and shortfall(present.centre, stored.centre, metric.better) > 0:
+        return stored
+    return present or stored
 
 
 def _against(
