@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 from datetime import timedelta
 
+import psutil
 import pytest
 
 from gpuvet.controller.ledger import cases_for
@@ -166,6 +167,16 @@ def test_a_database_that_is_kept_open_holds_no_lock_and_no_half_of_a_change(stor
             assert second is first
     with pytest.raises(sqlite3.ProgrammingError, match="closed"):
         first.execute("SELECT 1")
+
+
+def test_dropping_a_journal_does_not_write_it_again(store):
+    journal, size = store.journal(saved(store, [700]).run.id), 8_000_000
+    with journal.database.transaction(write=True) as connection:
+        connection.execute("INSERT INTO results VALUES (?, 'a', zeroblob(?), 'device')", [journal.run_id, size])
+    before = psutil.Process().io_counters().write_chars
+    with journal.database.transaction(write=True) as connection:
+        assert connection.execute("DELETE FROM results WHERE run = ?", [journal.run_id]).rowcount == 1
+    assert psutil.Process().io_counters().write_chars - before < size / 10
 
 
 def test_a_newer_or_damaged_store_is_refused_and_left_alone(store, cli):

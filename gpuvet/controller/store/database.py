@@ -83,6 +83,7 @@ class Database:
         connection = sqlite3.connect(self._file, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
         connection.row_factory = sqlite3.Row
         connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA secure_delete = FAST")  # Debian's build would write a dropped journal twice more.
         return connection
 
     @contextmanager
