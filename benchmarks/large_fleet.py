@@ -6,6 +6,7 @@ as many batches as real ones would. One GPU in 256 is slow, and is retested. The
 
 import asyncio
 import functools
+import os
 import resource
 import tempfile
 import time
@@ -117,10 +118,11 @@ def main(nodes: int = 2048, keep: Path | None = None) -> None:
         stack.enter_context(patch.object(discovery, "free_resources", lambda: defaultdict(dict)))
         stack.enter_context(patch.object(runs, "cluster_for", lambda *_: nullcontext()))
         doubles["HeadWatch"].return_value.__enter__.return_value.require_answers = lambda: None
-        cpu, wall = time.process_time(), time.perf_counter()
+        cpu, kernel, wall = time.process_time(), os.times().system, time.perf_counter()
         with (folder / "output.txt").open("w") as output, redirect_stdout(output), redirect_stderr(output):
             status = call(["run", "acceptance", "--store", str(folder), "--html", str(folder / "page.html")])
         cpu, wall = time.process_time() - cpu - SupervisorDouble.seconds, time.perf_counter() - wall
+        kernel = os.times().system - kernel
         sizes = [path.stat().st_size / 1e6 for path in (max(folder.glob("reports/*")), folder / "page.html")]
         verdict = [line for line in (folder / "output.txt").read_text().splitlines() if " expected: " in line]
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
@@ -128,6 +130,7 @@ def main(nodes: int = 2048, keep: Path | None = None) -> None:
     print(
         f"{cpu:.1f} s of CPU ({1000 * cpu / (8 * nodes):.1f} ms a device), wall {wall:.0f} s, {memory:.2f} GB at most"
     )
+    print(f"{kernel:.1f} s in the kernel, the doubles' share included")
     print(f"report {sizes[0]:.0f} MB, page {sizes[1]:.1f} MB")
 
 
