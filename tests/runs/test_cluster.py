@@ -297,3 +297,15 @@ def test_a_frozen_head_gives_a_partial_report(tmp_path):
         assert "stopped answering" in run.report["findings"][0]["message"]
         assert attempts(run.report["devices"][0]) == [("accuracy", "ok")]
         assert own.agents() == []
+
+
+def test_a_frozen_raylet_under_the_controller_costs_no_report_and_fails_no_device(tmp_path):
+    with LoopbackCluster() as own:
+        own.start("n1")
+        run = start_gated(own, tmp_path, ["n1"])
+        next(process for process in own.processes("n1") if process.name() == "raylet").suspend()
+        later = gpuvet("run", "--address", own.address, env=own.env)
+        assert later.status == 3
+        assert "no raylet answers at 127.0.0.1:" in later.err
+        open_gates(tmp_path)
+        assert (run.finish().status, run.report["verdict"]) == (0, "pass")

@@ -1,8 +1,8 @@
-"""What `ray.init` has no setting for. Ray's own methods are replaced only while a private cluster starts."""
+"""What `ray.init` has no setting for. Ray's own methods are replaced only while a cluster is started or joined."""
 
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -49,6 +49,24 @@ def adapted_start(ports: ExitStack) -> Iterator[None]:
         for name in UNUSED_SERVICES:
             replace(Node, name, lambda *_, **__: None)
         yield
+
+
+@contextmanager
+def checked_raylet(check: Callable[[str, int], object]) -> Iterator[None]:
+    """`check` gets the host and port of the raylet that Ray has chosen to join through, before Ray calls it."""
+    from ray._private import worker
+
+    connect = worker.connect
+
+    def connect_after_check(node: Any, *arguments: Any, **options: Any) -> None:
+        check(node.node_ip_address, node.node_manager_port)
+        connect(node, *arguments, **options)
+
+    vars(worker)["connect"] = connect_after_check
+    try:
+        yield
+    finally:
+        worker.connect = connect
 
 
 def reserved_port(holder: ExitStack) -> int:

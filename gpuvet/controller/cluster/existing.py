@@ -4,12 +4,13 @@ import logging
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 import psutil
 
+from gpuvet.controller.cluster.adaptations import checked_raylet
 from gpuvet.controller.cluster.environment import (
     KEEP_MASKS,
     LOOPBACK_ONLY,
@@ -23,6 +24,7 @@ from gpuvet.controller.cluster.head import leave_cluster
 from gpuvet.errors import ClusterError, GpuvetError
 
 PROBE_SECONDS = 3
+RAYLET_SECONDS = 10
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 _HTTP2_SETTINGS = b"\4"
 
@@ -57,7 +59,7 @@ def joined_cluster(address: str) -> Iterator[None]:
         import ray
 
         try:
-            with own_sigterm_handler():
+            with own_sigterm_handler(), checked_raylet(_require_raylet):
                 ray.init(address=address, logging_level=logging.CRITICAL, log_to_driver=False)
         except Exception as error:
             raise ClusterError(f"cannot join the Ray cluster at {address}: {_advice(error)}") from None
@@ -72,10 +74,8 @@ def _probe(address: str, host: str, port: int) -> bool:
     try:
         with socket.create_connection((host, port), PROBE_SECONDS) as connection:
             peer = connection.getpeername()[0]
-            if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
-                connection.sendall(_HTTP2_GREETING)
-                if connection.recv(9, socket.MSG_WAITALL)[3:4] != _HTTP2_SETTINGS:
-                    raise ClusterError(f"what answers at {address} is not a Ray head; its port is 6379 by default")
+            if not _speaks_grpc(connection):
+                raise ClusterError(f"what answers at {address} is not a Ray head; its port is 6379 by default")
     except (OSError, UnicodeError) as error:
         raise ClusterError(
             f"no Ray cluster answers at {address}: {getattr(error, 'strerror', None) or error}"
@@ -83,6 +83,21 @@ def _probe(address: str, host: str, port: int) -> bool:
     listeners = [entry.laddr for entry in psutil.net_connections("tcp") if entry.status == psutil.CONN_LISTEN]
     bound = [local.ip.removeprefix("::ffff:") for local in listeners if local and local.port == port]
     return ip_address(peer).is_loopback and all(ip_address(ip).is_loopback for ip in bound)
+
+
+def _require_raylet(host: str, port: int) -> None:
+    """Ray would end this process with status 1, which says that a device has failed."""
+    with suppress(OSError), socket.create_connection((host, port), RAYLET_SECONDS) as connection:
+        if _speaks_grpc(connection):
+            return
+    raise ConnectionError(f"no raylet answers at {host}:{port}. Restart Ray on this machine, if it is a node.")
+
+
+def _speaks_grpc(connection: socket.socket) -> bool:
+    if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+        return True
+    connection.sendall(_HTTP2_GREETING)
+    return connection.recv(9, socket.MSG_WAITALL)[3:4] == _HTTP2_SETTINGS
 
 
 def _advice(error: Exception) -> str:

@@ -45,11 +45,19 @@ def _count_nodes() -> int | None:
 
 
 def leave_cluster() -> None:
-    answers: list[int | None] = []
-    asking = threading.Thread(target=lambda: answers.append(_count_nodes()), daemon=True)
-    asking.start()
-    asking.join(_FAREWELL_SECONDS)
-    if answers and answers[0] is not None:
-        sys.modules["ray"].shutdown()
-    else:
+    """The shutdown waits for the head and for this node's raylet, with no deadline of its own."""
+    answered, left = threading.Event(), threading.Event()
+
+    def leave() -> None:
+        if _count_nodes() is not None:
+            answered.set()
+            with suppress(Exception):
+                sys.modules["ray"].shutdown()
+                left.set()
+
+    (leaving := threading.Thread(target=leave, daemon=True)).start()
+    leaving.join(_FAREWELL_SECONDS)
+    if answered.is_set():
+        leaving.join(_FAREWELL_SECONDS)
+    if not left.is_set():
         abandoned.set()

@@ -113,8 +113,7 @@ def _deadline(seconds: float, home: Path) -> Iterator[None]:
 
 def _stop(home: Path) -> None:
     if "ray" in sys.modules:
-        with suppress(Exception):
-            leave_cluster()
+        leave_cluster()
     _kill_processes(home)
     shutil.rmtree(home, ignore_errors=True)
 
