@@ -120,11 +120,14 @@ def test_a_run_does_not_wait_for_rays_dashboard_agent(tmp_path):
     assert (run.status, run.leftovers(), (tmp_path / "stalled").exists()) == (0, [], True), run.err
 
 
-def test_sigterm_gives_a_partial_report_and_leaves_no_process(tmp_path):
+@pytest.mark.parametrize("frozen", [None, "raylet"])
+def test_sigterm_gives_a_partial_report_and_leaves_no_process(tmp_path, frozen):
     text = "checks: [{kind: accuracy, dtype: fp32, shape: 8}, {kind: latency, duration: 10m}]"
     run = Command("run", suite_file(tmp_path, text), "--device", "cpu", "--format", "json", "--store", tmp_path)
     eventually(lambda: "1 of 2 done" in run.process.stderr.readline())
     family = psutil.Process(run.process.pid).children(recursive=True)
+    if frozen:
+        next(process for process in family if process.name() == frozen).suspend()
     run.process.send_signal(signal.SIGTERM)
     assert run.finish().status == 3
     assert attempts(run.report["devices"][0]) == [("accuracy", "ok")]

@@ -120,12 +120,14 @@ def _stop(home: Path) -> None:
 
 def _kill_processes(home: Path) -> None:
     """Found by their environment, because a worker whose parent has died is no longer our descendant."""
-    ours = []
+    ours: list[psutil.Process] = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             if process.pid != os.getpid() and process.environ().get(_MARK) == str(home):
-                process.kill()
-                ours.append(process)
+                ours += [process, *process.children(recursive=True)]  # Ray's renaming hides a child's environment.
+    for process in ours:
+        with suppress(psutil.Error):
+            process.kill()
     for _ in range(500):
         if not (ours := [process for process in psutil.wait_procs(ours, timeout=0.02)[1] if _is_running(process)]):
             return
