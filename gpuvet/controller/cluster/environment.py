@@ -11,6 +11,8 @@ LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_SCHEDULER_EVENTS": "0"}
 # Or a call that comes after the shutdown would start a new cluster, with Ray's outward defaults.
 QUIET["RAY_ENABLE_AUTO_CONNECT"] = "0"
+# Only Ray's own views read task events, and reporting them wakes two more threads and calls the head after each task.
+QUIET["RAY_task_events_report_interval_ms"] = "0"
 # Before 2.56, Ray empties the GPU mask of a process that asks for no GPU, and warns of that in `ray.init`.
 KEEP_MASKS = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
