@@ -34,13 +34,7 @@ def adapted_start(ports: ExitStack) -> Iterator[None]:
                 break
             time.sleep(1 / _LOOKS)
 
-    with ExitStack() as undo:
-
-        def replace(owner: type, name: str, method: object) -> None:
-            if name in vars(owner):
-                undo.callback(setattr, owner, name, vars(owner)[name])
-                setattr(owner, name, method)
-
+    with _replacing() as replace:
         # Ray asks GPU 0 for its model, and does not start if that GPU is the broken one.
         replace(NvidiaGPUAcceleratorManager, "get_current_node_accelerator_type", staticmethod(lambda: None))
         # Older Rays look for a port by binding it on every address.
@@ -62,11 +56,22 @@ def checked_raylet(check: Callable[[str, int], object]) -> Iterator[None]:
         check(node.node_ip_address, node.node_manager_port)
         connect(node, *arguments, **options)
 
-    vars(worker)["connect"] = connect_after_check
-    try:
+    with _replacing() as replace:
+        replace(worker, "connect", connect_after_check)
         yield
-    finally:
-        worker.connect = connect
+
+
+@contextmanager
+def _replacing() -> Iterator[Callable[[object, str, object], None]]:
+    """Each replacement lasts until the block ends. A name that this Ray lacks is passed over."""
+    with ExitStack() as undo:
+
+        def replace(owner: object, name: str, method: object) -> None:
+            if name in vars(owner):
+                undo.callback(setattr, owner, name, vars(owner)[name])
+                setattr(owner, name, method)
+
+        yield replace
 
 
 def reserved_port(holder: ExitStack) -> int:
