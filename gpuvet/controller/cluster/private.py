@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -99,7 +99,7 @@ def _deadline(seconds: float, home: Path) -> Iterator[None]:
 
     def give_up() -> None:
         print(f"gpuvet: Ray did not start within {seconds:.0f} s; the GPU driver may be hung", file=sys.stderr)
-        _kill_processes(home)
+        _kill(_processes(home))
         os._exit(ClusterError.exit_status)
 
     timer = threading.Timer(seconds, give_up)
@@ -112,19 +112,24 @@ def _deadline(seconds: float, home: Path) -> Iterator[None]:
 
 
 def _stop(home: Path) -> None:
+    before = _processes(home)  # One that Ray's shutdown has begun to end has no environment left to be found by.
     if "ray" in sys.modules:
         leave_cluster()
-    _kill_processes(home)
+    _kill(before | _processes(home))
     shutil.rmtree(home, ignore_errors=True)
 
 
-def _kill_processes(home: Path) -> None:
+def _processes(home: Path) -> set[psutil.Process]:
     """Found by their environment, because a worker whose parent has died is no longer our descendant."""
-    ours: list[psutil.Process] = []
+    ours: set[psutil.Process] = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.pid != os.getpid() and process.environ().get(_MARK) == str(home):
-                ours += [process, *process.children(recursive=True)]  # Ray's renaming hides a child's environment.
+            if process.pid != os.getpid() and process not in ours and process.environ().get(_MARK) == str(home):
+                ours |= {process, *process.children(recursive=True)}  # Ray's helpers overwrite their environment.
+    return ours
+
+
+def _kill(ours: Collection[psutil.Process]) -> None:
     for process in ours:
         with suppress(psutil.Error):
             process.kill()
