@@ -1,10 +1,14 @@
 """What the process does with input that is too large or odd, and with its own faults."""
 
+import inspect
 import resource
 import sys
+from typing import get_args
 
 import pytest
+from typer.models import OptionInfo
 
+from gpuvet.cli.app import app
 from gpuvet.controller.planning.inventory import load_inventory
 from tests.commands import Command, gpuvet
 from tests.fleets import H100, gpu, judged, wrong_answer
@@ -85,3 +89,18 @@ def test_a_name_stays_on_its_line(cli, tmp_path, sign):
 def test_a_name_in_a_host_list_cannot_stand_for_other_nodes(cli, tmp_path):
     (tmp_path / "report.json").write_text(judged([gpu(0, wrong_answer(), node="a,gpu[1-9] b")]).model_dump_json())
     assert not set(",[] ") & set(cli("judge", tmp_path / "report.json", "--format", "hosts").out)
+
+
+def test_an_option_whose_placeholder_is_its_name_spells_out_its_flag():
+    """Typer 0.27 would otherwise take the placeholder's capitals for the flag."""
+    groups = [app, *(group.typer_instance for group in app.registered_groups)]
+    flags = {
+        (name, option.default)
+        for group in groups
+        for command in group.registered_commands
+        for name, parameter in inspect.signature(command.callback).parameters.items()
+        for option in get_args(parameter.annotation)
+        if isinstance(option, OptionInfo) and (option.metavar or "").lower() == name
+    }
+    assert ("suite", "--suite") in flags
+    assert [name for name, flag in flags if flag != f"--{name}"] == []

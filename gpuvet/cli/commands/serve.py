@@ -38,7 +38,7 @@ def _file(help: str) -> object:
 def serve(
     asked: RunOptions,
     remote: Server,
-    suite: Annotated[str, typer.Option(metavar="SUITE", help="A built-in name or a YAML file.")] = "health",
+    suite: Annotated[str, typer.Option("--suite", metavar="SUITE", help="A built-in name or a YAML file.")] = "health",
     every: Annotated[
         str | None, typer.Option(metavar="TIME", help="From one run's start to the next. [default: 6h; 1m for passive]")
     ] = None,
