@@ -67,7 +67,7 @@ def enter_report(
 def _settle_journal(connection: sqlite3.Connection, run_id: str, is_resumable: bool) -> None:
     """A journal that may lack some of the report's results must not be resumed: the whole would go without them."""
     connection.execute(
-        "UPDATE runs SET entered = (SELECT count(*) FROM results WHERE run = ?1) WHERE id = ?1", [run_id]
+        "UPDATE runs SET entered = (SELECT count(*) FROM results WHERE run = runs.id) WHERE id = ?", [run_id]
     )
     if not is_resumable:
         connection.execute("UPDATE runs SET plan = NULL, census = NULL WHERE id = ?", [run_id])
@@ -176,6 +176,6 @@ def keep_incidents(connection: sqlite3.Connection, folder: Path, runs: list[str]
 def _note_problem(database: Database, file: File, problem: str) -> None:
     with database.transaction(write=True) as connection:
         connection.execute("INSERT OR IGNORE INTO files (name) VALUES (?)", file[:1])
-        statement = "UPDATE files SET bytes = ?2, signature = ?3, problem = ?4 WHERE name = ?1"
-        connection.execute(statement, [*file, encodable(problem)[:300]])
+        statement = "UPDATE files SET bytes = ?, signature = ?, problem = ? WHERE name = ?"
+        connection.execute(statement, [*file[1:], encodable(problem)[:300], file[0]])
         note_change(connection)

@@ -188,8 +188,7 @@ def append(
     }
     touched.update(name for subject, state in changed.items() for name in (subject.id, *state.aliases))
     needed = _needs(states.values())
-    notes = ((needed.get(event.seq, 0), event.seq) for event in earlier if event.subject.id in touched)
-    connection.executemany("UPDATE events SET needed = ?1 WHERE seq = ?2 AND needed != ?1", notes)
+    _note_needs(connection, {event.seq: needed.get(event.seq, 0) for event in earlier if event.subject.id in touched})
     _note_answers(connection, changed.values())
 
     entries = {event.entry.id: event.entry for event in in_order(new)}
@@ -248,9 +247,13 @@ def reconsider(connection: sqlite3.Connection, now: datetime) -> None:
     for (name,) in connection.execute("SELECT DISTINCT subject FROM events WHERE lasting").fetchall():
         own = _read(connection, "needed AND subject = ?", name)
         states = standing(own, Policy(now=now)).values()
-        notes = dict.fromkeys((event.seq for event in own), 0) | _needs(states)
-        connection.executemany("UPDATE events SET needed = ?2 WHERE seq = ?1", notes.items())
+        _note_needs(connection, dict.fromkeys((event.seq for event in own), 0) | _needs(states))
         _note_answers(connection, states)
+
+
+def _note_needs(connection: sqlite3.Connection, needs: dict[int, int]) -> None:
+    rows = ((need, seq, need) for seq, need in needs.items())
+    connection.executemany("UPDATE events SET needed = ? WHERE seq = ? AND needed != ?", rows)
 
 
 def _note_answers(connection: sqlite3.Connection, states: Iterable[Standing]) -> None:

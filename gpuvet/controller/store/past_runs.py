@@ -42,9 +42,9 @@ class NodeRun:
 
 def devices_like(store: Store, name: str, nodes: Collection[str] | None = None) -> list[str]:
     """By id, serial or the start of a UUID; failing those, by any part of an id."""
-    query = """SELECT device, max(serial), node FROM verdicts WHERE instr(lower(device), lower(?1)) OR serial = ?1
+    query = """SELECT device, max(serial), node FROM verdicts WHERE instr(lower(device), lower(?)) OR serial = ?
         GROUP BY device, node ORDER BY device, 2"""
-    serials = {row[0]: row[1] for row in store.database.rows(query, name) if nodes is None or row[2] in nodes}
+    serials = {row[0]: row[1] for row in store.database.rows(query, name, name) if nodes is None or row[2] in nodes}
     with suppress(GpuvetError):
         return named_by(name, serials) or list(serials)
     return list(serials)
