@@ -170,7 +170,7 @@ models:
       - source: gpuvet, on H100 SXM cards with driver 580 and cuBLAS 13.1
         measured: true
         power_limit: 700 W
-        figures: &h100_figures
+        figures:
           gemm_throughput/fp16/4096x4096x32768:rate: 663 TFLOP/s
           gemm_throughput/bf16/4096x4096x32768:rate: 690 TFLOP/s
           gemm_throughput/tf32/4096x4096x32768:rate: 366 TFLOP/s
@@ -240,14 +240,26 @@ models:
         figures:
           gemm_throughput/fp16/4096x4096x32768:rate: 666 TFLOP/s
           gemm_throughput/bf16/4096x4096x32768:rate: 681 TFLOP/s
+          gemm_throughput/tf32/4096x4096x32768:rate: 372 TFLOP/s
           gemm_throughput/fp8_e4m3/4096x4096x65536/fast_accum:rate: 1323 TFLOP/s
           gemm_throughput/int8/4096x4096x65536:rate: 1388 TOP/s
           gemm_throughput/bf16/8192x8192x8192:rate: 644 TFLOP/s
+          gemm_throughput/fp32/8192x8192x8192:rate: 50.2 TFLOP/s
+          gemm_throughput/fp64/8192x8192x8192:rate: 52.7 TFLOP/s
+          gemm_throughput/tf32/4096x4096x32768/operands=fresh:rate: 375 TFLOP/s
+          gemm_throughput/fp16/4096x4096x32768/operands=fresh:rate: 687 TFLOP/s
           gemm_throughput/bf16/4096x4096x32768/operands=fresh:rate: 661 TFLOP/s
+          gemm_throughput/fp8_e5m2/4096x4096x65536/fast_accum/operands=fresh:rate: 1379 TFLOP/s
           gemm_throughput/fp8_e4m3/4096x4096x65536/fast_accum/operands=fresh:rate: 1386 TFLOP/s
+          gemm_throughput/int8/4096x4096x65536/operands=fresh:rate: 1409 TOP/s
+          gemm_throughput/fp64/8192x8192x8192/operands=fresh:rate: 58.4 TFLOP/s
+          gemm_throughput/fp32/8192x8192x8192/operands=fresh:rate: 51.2 TFLOP/s
+          train_step/bf16:step_time: 14.8 ms
           bandwidth/device:rate: 4.21 TB/s
           bandwidth/host_to_device:rate: 55 GB/s
           bandwidth/device_to_host:rate: 53.6 GB/s
+          latency:launch: 8.7 us
+          latency:round_trip: 20.3 us
       - source: >-
           https://github.com/Azure/AI-benchmarking-guide/blob/8fd0c6e1bd0f853ef8f0500a3640a7d80a2a92ef/Azure_Results/ND_H200_v5_results.md
         figures:
@@ -258,8 +270,6 @@ models:
           nccl-tests/all_reduce/1x8/2048MiB:bus_bandwidth: 473 GB/s
           nccl-tests/all_reduce/1x8/4096MiB:bus_bandwidth: 477 GB/s
           nccl-tests/all_reduce/1x8/8192MiB:bus_bandwidth: 480 GB/s
-      - source: gpuvet, on the H100 SXM, which has the same processor and power limit
-        figures: *h100_figures
 
   - name: H200 NVL
     match: ["NVIDIA H200 NVL"]

@@ -199,9 +199,9 @@ def speeds_of(*suites):
 
 
 @pytest.mark.parametrize("name", ["H100 SXM", "H200 SXM"])
-def test_every_speed_of_the_built_in_suites_but_the_pulsed_has_a_typical_figure(name):
+def test_every_speed_of_the_built_in_suites_but_the_pulsed_has_a_figure_measured_on_that_model(name):
     (floor,) = (floor for floor in builtin_floors() if floor.name == name)
-    known = {key for figures in floor.typical for key in figures.figures}
+    known = {key for figures in floor.typical if figures.measured for key in figures.figures}
     assert speeds_of("quick", "health", "acceptance", "burn-in") - known == PULSED
 
 
