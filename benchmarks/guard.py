@@ -4,12 +4,16 @@ If sdcguard is installed, `faults` gives it the same ones.
 """
 
 import logging
+import os
 import random
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext, suppress
 from enum import StrEnum
+from itertools import repeat
+from multiprocessing import get_context
 from statistics import fmean, stdev
 from typing import Annotated
 
@@ -173,7 +177,7 @@ def time_to_catch(job, seconds):
     print(f"  a card that flips the lowest bit in one product of 100 was caught {catches} times in {steps} steps{each}")
 
 
-def false_alarms(products):
+def _jobs_for_alarms():
     width, tokens = (512, (4, 512)) if ON_GPU else (32, (2, 16))
     architectures = {
         "GPT-2": lambda: ([TransformerBlock(width) for _ in range(4)], (*tokens, width)),
@@ -186,22 +190,31 @@ def false_alarms(products):
         lambda: ([TransformerBlock(width, Fp8Linear) for _ in range(4)], (*tokens, width)),
         torch.bfloat16,
     )
+    return jobs
+
+
+def _alarms_in(name, products):
     torch.set_float32_matmul_precision("high")
-    total = Counter()
-    for name, (build, autocast) in jobs.items():
-        job, started = Training(*build(), autocast=autocast), now()
-        with guard("100%", on_fault="log") as watching:
-            while sum(sum(tally.checked.values()) for tally in watching._watch.tallies()) < products / len(jobs):
-                job.recomputes = watching._watch.steps % 4 == 0
-                with watching.step():
-                    loss = job.step()
-        counts = {key: int(value) for key, value in figures(watching).items() if key.startswith(("checked", "recomp"))}
-        counts = {key: value for key, value in counts.items() if key != "checked_time"}
-        total += Counter(counts, alarms=len(watching.report.devices[0].codes))
-        said = [entry.message for entry in watching.report.devices[0].findings]
-        print(f"  {name}: {counts}, {now() - started:.0f} s, loss {loss:.2f}, {watching.report.verdict} {said}")
+    build, autocast = _jobs_for_alarms()[name]
+    job, started = Training(*build(), autocast=autocast), now()
+    with guard("100%", on_fault="log") as watching:
+        while sum(sum(tally.checked.values()) for tally in watching._watch.tallies()) < products:
+            job.recomputes = watching._watch.steps % 4 == 0
+            with watching.step():
+                loss = job.step()
+    counts = {key: int(value) for key, value in figures(watching).items() if key.startswith(("checked", "recomp"))}
+    counts = {key: value for key, value in counts.items() if key != "checked_time"}
+    said = [entry.message for entry in watching.report.devices[0].findings]
+    print(f"  {name}: {counts}, {now() - started:.0f} s, loss {loss:.2f}, {watching.report.verdict} {said}", flush=True)
+    return Counter(counts, alarms=len(watching.report.devices[0].codes))
+
+
+def false_alarms(products):
+    """These small jobs wait for their host, so they share the GPU. That also unsettles the timing of its kernels."""
+    names = list(_jobs_for_alarms())
+    with ProcessPoolExecutor(min(len(names), os.cpu_count()), get_context("spawn")) as pool:
+        total = sum(pool.map(_alarms_in, names, repeat(products / len(names))), Counter())
     print(f"  in all: {dict(total)}; false alarms: {total['alarms']}")
-    torch.set_float32_matmul_precision("highest")
 
 
 def main(

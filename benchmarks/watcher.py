@@ -23,6 +23,8 @@ def measure(watcher: psutil.Process, store: Path, readings: int) -> str:
     """From one heartbeat to a later one, so that the start does not count, and every wait between them does."""
     beats, children, most, started, cpu = set(), {}, 0, 0.0, 0.0
     while len(beats) <= readings:
+        if watcher.status() == psutil.STATUS_ZOMBIE:
+            raise SystemExit("the watcher has ended")
         resident = watcher.memory_info().rss
         for child in watcher.children(recursive=True):
             with suppress(psutil.Error):

@@ -76,7 +76,7 @@ class MatrixProduct(Product):
         rows, columns = a.size(-2), b.size(-1)
         self.operations = 2 * a.numel() * columns
         if not self.operations or rows == columns == 1:
-            raise Unshiftable("products with one element")
+            raise Unshiftable("products with one element or none")
         self._scales = {
             name: tensors_of(call.arguments[name]) for name in ("scale_a", "scale_b") if name in call.arguments
         }
