@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 Needs = Mapping[str, tuple[str, str]]
 """By module, its package and the oldest version that will do."""
 
-_TO_READ = {"psutil": ("psutil", "5.9"), "pydantic": ("pydantic", "2.11"), "pynvml": ("nvidia-ml-py", "12.560")}
+_TO_READ = {"psutil": ("psutil", "5.9"), "pydantic": ("pydantic", "2.11"), "pynvml": ("nvidia-ml-py", "13.590")}
 _TO_LOAD = {"numpy": ("numpy", "1.26"), "torch": ("torch", "2.11")}
 
 
