@@ -174,8 +174,9 @@ def keep_incidents(connection: sqlite3.Connection, folder: Path, runs: list[str]
 
 
 def _note_problem(database: Database, file: File, problem: str) -> None:
+    name, size, signature = file
     with database.transaction(write=True) as connection:
-        connection.execute("INSERT OR IGNORE INTO files (name) VALUES (?)", file[:1])
+        connection.execute("INSERT OR IGNORE INTO files (name) VALUES (?)", [name])
         statement = "UPDATE files SET bytes = ?, signature = ?, problem = ? WHERE name = ?"
-        connection.execute(statement, [*file[1:], encodable(problem)[:300], file[0]])
+        connection.execute(statement, [size, signature, encodable(problem)[:300], name])
         note_change(connection)
