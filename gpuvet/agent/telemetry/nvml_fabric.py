@@ -17,7 +17,7 @@ _CONFIGURATION, _CONFIGURED_RIGHTLY = 8, 1
 _REGISTRATION = (("cluster", c_uint8 * 16), ("status", c_uint32), ("clique", c_uint32), ("state", c_uint8))
 
 
-# These follow nvml.h. nvidia-ml-py 12.560 gives the UUID 80 bytes, and so reads zeros in every later field.
+# These follow nvml.h. nvidia-ml-py 13.590 gives the first form's UUID 80 bytes, and so reads zeros after it.
 class _Registration(Structure):
     _fields_ = _REGISTRATION
 
